@@ -1,4 +1,4 @@
-"""What the tests of the readers share with scripts/fuzz_formats.py."""
+"""What the tests of the readers share with scripts/checks/fuzz_formats.py."""
 
 import contextlib
 import io

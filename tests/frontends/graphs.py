@@ -7,7 +7,7 @@ import numpy as np
 ROOT = Path(__file__).parents[2]
 MODELS = ROOT / "tests" / "fixtures" / "models"
 V1, V2, DIGITS = MODELS / "v1", MODELS / "v2", ROOT / "examples" / "digits"
-# What scripts/make_model_fixtures.py stores.
+# What scripts/fixtures/make_model_fixtures.py stores.
 WEIGHT = np.arange(12, dtype=np.float32).reshape(4, 3)
 BIAS = np.array([0.5, 1.5, 2.5], np.float32)
 X = np.array([[1, 0, -1, 2], [3, 1, 0, 0]], np.float32)

@@ -1,4 +1,4 @@
-"""Holds both back ends to TensorFlow's answers, as scripts/make_op_cases.py recorded them."""
+"""Holds both back ends to TensorFlow's answers, from scripts/fixtures/make_op_cases.py."""
 
 import json
 import zipfile

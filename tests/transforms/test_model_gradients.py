@@ -1,4 +1,4 @@
-"""Holds gradients through loaded graphs to TensorFlow's, from scripts/make_gradient_cases.py."""
+"""Holds loaded graphs' gradients to TensorFlow's, from scripts/fixtures/make_gradient_cases.py."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Functions to save, between them with every primitive. scripts/check_saving.py uses them too."""
+"""Functions to save, which cover every primitive. scripts/checks/check_saving.py uses them."""
 
 import numpy as np
 

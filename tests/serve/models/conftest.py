@@ -4,7 +4,7 @@ from serve.models.support import SERVING, Server
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    """The model of scripts/make_serving_fixtures.py, as version 7 with the label "stable"."""
+    """The model of scripts/fixtures/make_serving_fixtures.py, as version 7, labelled "stable"."""
     folder = tmp_path_factory.mktemp("served")
     (folder / "base").mkdir()
     (folder / "base" / "0007").symlink_to(SERVING)

@@ -1,6 +1,6 @@
 """Fuzz a reader of TensorFlow's files. Anything but an OpweaveError is a finding. Needs atheris.
 
-    python scripts/fuzz_formats.py READER [libFuzzer's options, such as -max_total_time=60]
+    python scripts/checks/fuzz_formats.py READER [libFuzzer's options, such as -max_total_time=60]
 
 READER is graphdef, graphdef_text, saved_model, saved_model_text, checkpoint, entries or tflite.
 """
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import atheris
 
-TESTS = Path(__file__).resolve().parents[1] / "tests"
+TESTS = Path(__file__).resolve().parents[2] / "tests"
 sys.path.append(str(TESTS))
 
 with atheris.instrument_imports(include=["opweave", "google.protobuf.text_format"]):

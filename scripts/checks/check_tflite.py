@@ -1,6 +1,6 @@
 """Compare TFLite files with LiteRT's reference kernels on random inputs. Needs ai-edge-litert.
 
-    python scripts/check_tflite.py [--calls 100] [--backend native] FILE...
+    python scripts/checks/check_tflite.py [--calls 100] [--backend native] FILE...
 
 Integer outputs must be equal. State carries over from call to call on both sides.
 """
@@ -10,9 +10,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from tflite_cases.reference import Reference
 
 import opweave as ow
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "fixtures"))
+from tflite_cases.reference import Reference
 
 
 def compare(path, calls, backend):

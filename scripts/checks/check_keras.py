@@ -1,7 +1,7 @@
 """Compare opweave with TensorFlow on Keras's applications and layers.
 
-    python scripts/check_keras.py export FOLDER [NAME ...]      (needs TensorFlow; slow)
-    python scripts/check_keras.py check FOLDER [NAME ...]
+    python scripts/checks/check_keras.py export FOLDER [NAME ...]      (needs TensorFlow; slow)
+    python scripts/checks/check_keras.py check FOLDER [NAME ...]
 
 `export` skips the models that FOLDER already has.
 """

@@ -1,6 +1,6 @@
 """Check that TensorFlow loads what `ow.save` writes, and gives opweave's results.
 
-    python scripts/check_saving.py [MODEL_FOLDER ...]        (needs TensorFlow)
+    python scripts/checks/check_saving.py [MODEL_FOLDER ...]        (needs TensorFlow)
 
 It saves the tests' functions, a named graph, and each model after changing its variables. A model's
 folder has a meta.json, with its `path` and the options of `ow.load`, and inputs as "in/" in io.npz.
@@ -15,7 +15,7 @@ import traceback
 from pathlib import Path
 
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # TensorFlow's own kernels are the reference.
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 
 import numpy as np
 import tensorflow as tf
@@ -106,7 +106,7 @@ def check_named_graph(out):
 
 
 def check_cut(out):
-    digits = Path(__file__).resolve().parents[1] / "examples" / "digits"
+    digits = Path(__file__).resolve().parents[2] / "examples" / "digits"
     model = ow.load(digits, outputs=["probabilities"], backend="numpy")
     ow.save(model, out / "model")
     feeds = {"image": np.ones((2, 8, 8, 1), np.float32)}

@@ -18,7 +18,7 @@ import opweave as ow
 from opweave.formats.tensors import decode_tensor, encode_tensor
 from opweave.serve.models import protocol
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 from serve.models.support import Server, exchange, overload, recorded, swap_under_load
 
 PREDICT = "/v1/models/default:predict"
