@@ -43,7 +43,7 @@ def test_einsum_puts_weights_on_the_right():
     weights = ops.asarray(np.ones((3, 4), "float32"))
     nodes = nodes_of(lambda x: lower("Einsum", weights, x, equation="ij,jk->ik"), (4, BATCH))
     (product,) = (node for node in nodes if node.operation.name == "MatMul")
-    assert [value.fixed for value in product.inputs] == [False, True]
+    assert [value.is_weight_only for value in product.inputs] == [False, True]
 
 
 def test_arithmetic_on_sizes_stays_known():

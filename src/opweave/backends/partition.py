@@ -104,7 +104,7 @@ def _region(
     inside = set(nodes)
     results = (value for node in nodes for value in node.outputs)
     outputs = [value for value in results if not inside.issuperset(users.get(value, ()))]
-    inputs = [value for value in Graph((), tuple(nodes), ()).captures if not value.fixed]
+    inputs = [value for value in Graph((), tuple(nodes), ()).captures if not value.is_weight_only]
     for values in (inputs, outputs):
         values.sort(key=lambda value: order.get(value, -1))
     step = make_step(Graph(tuple(inputs), tuple(nodes), tuple(outputs)))

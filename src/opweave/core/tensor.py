@@ -183,9 +183,9 @@ def is_concrete(tensor: Tensor) -> bool:
     return not isinstance(tensor, Traced)
 
 
-def is_fixed(tensor: Tensor) -> bool:
+def is_weight_only(tensor: Tensor) -> bool:
     """Tell whether it depends on constants and weights alone."""
-    return not isinstance(tensor, Traced) or tensor.value.fixed
+    return not isinstance(tensor, Traced) or tensor.value.is_weight_only
 
 
 def frozen(array: Array) -> Array:

@@ -15,7 +15,7 @@ from opweave import config, dtypes
 from opweave.core import known
 from opweave.core.device import Device
 from opweave.core.primitive import Const, FromDims, Primitive, context
-from opweave.core.tensor import DeviceTensor, Tensor, Traced, frozen, is_concrete, is_fixed
+from opweave.core.tensor import DeviceTensor, Tensor, Traced, frozen, is_concrete, is_weight_only
 from opweave.core.variable import Variable
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError, ShapeError
@@ -26,7 +26,7 @@ from opweave.ir.types import TensorType
 
 # Larger results of constants are left to the prepare stage, which shares them between shapes.
 _MAX_FOLDED = 4096
-# A fixed value may be this much larger than its operands; beyond that it is cheaper to recompute.
+# A weight-only value may be this much larger than its operands; beyond that, recompute it.
 _MAX_FIXED_GROWTH, _ALWAYS_FIXED = 16, 1 << 16
 _MAX_ELEMENTS = 1 << 40
 
@@ -66,12 +66,12 @@ class Trace:
     def child(self, *, repeats: bool = False) -> Trace:
         return Trace(self, repeats=repeats)
 
-    def input(self, type: TensorType, *, fixed: bool = False) -> Traced:
+    def input(self, type: TensorType, *, is_weight_only: bool = False) -> Traced:
         """Add an input. It gives values to the symbols in its shape that are not yet in scope."""
         new = [symbol for symbol in dims.symbols(type.shape) if not self.sees(symbol)]
         self._input_symbols.update(new)
         self._symbols.update(new)
-        self.inputs.append(Value(type, fixed=fixed))
+        self.inputs.append(Value(type, is_weight_only=is_weight_only))
         return self._wrap(self.inputs[-1])
 
     def finish(self, outputs: Sequence[Tensor]) -> Graph:
@@ -96,7 +96,7 @@ class Trace:
                 return trace.written[variable]
         if variable not in self.root.variables:
             type = TensorType(variable.dtype, variable.shape)
-            self.root.variables[variable] = self.root.input(type, fixed=True)
+            self.root.variables[variable] = self.root.input(type, is_weight_only=True)
         return self.root.variables[variable]
 
     def peek(self, tensor: Traced) -> Array | None:
@@ -119,7 +119,7 @@ class Trace:
         array = tensor.numpy()
         key = _constant_key(array)
         if key not in self._constants:
-            node = Node(Const(frozen(array)), (), [tensor.type], fixed=True)
+            node = Node(Const(frozen(array)), (), [tensor.type], is_weight_only=True)
             self.root.nodes.append(node)
             self._constants[key] = node.outputs[0]
             self._tensors[node.outputs[0]] = tensor
@@ -161,8 +161,8 @@ class Trace:
         results = self.remembered((primitive, values))
         if results is not None and not (primitive.has_effect or keeps_symbols):
             return results
-        fixed = _is_fixed(primitive, operands, types)
-        node = Node(primitive, values, types, context.origins, fixed)
+        is_weight_only = _is_weight_only(primitive, operands, types)
+        node = Node(primitive, values, types, context.origins, is_weight_only)
         home = self._home_of(node, operands)
         home.nodes.append(node)
         home._symbols.update(node.binds)
@@ -173,12 +173,12 @@ class Trace:
     def _home_of(self, node: Node, operands: Sequence[Tensor]) -> Trace:
         """Return the outermost trace to which the node may move."""
         home = self
-        while home.parent is not None and node.operation.is_total:
+        while home.parent is not None and node.operation.can_speculate:
             if any(isinstance(x, Traced) and x.trace is home for x in operands):
                 break
             # A check of sizes in the loop may be all that makes a later node safe to run.
             invariant = home.repeats and not home._guarded and home._symbols.isdisjoint(node.needs)
-            if not (invariant or node.outputs[0].fixed):
+            if not (invariant or node.outputs[0].is_weight_only):
                 break
             home = home.parent
         return home
@@ -226,10 +226,10 @@ def _is_foldable(
     return all(size <= _MAX_FOLDED for size in sizes)
 
 
-def _is_fixed(
+def _is_weight_only(
     primitive: Primitive, operands: Sequence[Tensor], types: Sequence[TensorType]
 ) -> bool:
-    if not (primitive.is_total and all(map(is_fixed, operands)) and _is_pure(primitive)):
+    if not (primitive.can_speculate and all(map(is_weight_only, operands)) and _is_pure(primitive)):
         return False
     return types[0].size <= _ALWAYS_FIXED + _MAX_FIXED_GROWTH * sum(x.type.size for x in operands)
 

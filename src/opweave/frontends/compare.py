@@ -67,7 +67,7 @@ def _first_nodes(tracing: Tracing, count: int) -> Tracing:
     graph = tracing.graph
     read_later = {*graph.outputs, *(value for node in graph.nodes[count:] for value in node.reads)}
     made = (value for node in graph.nodes[:count] for value in node.outputs)
-    live: Any = tuple(value for value in made if value in read_later and not value.fixed)
+    live: Any = tuple(value for value in made if value in read_later and not value.is_weight_only)
     part = dataclasses.replace(graph, nodes=graph.nodes[:count], outputs=live).pruned()
     return Tracing(part, optree.tree_flatten(live)[1], tracing.read, ())
 

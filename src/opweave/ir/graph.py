@@ -22,7 +22,7 @@ class Operation:
     # It must run even if nothing uses its results, and is never merged with an equal one.
     has_effect: ClassVar[bool] = False
     # It cannot fail on operands of the right types, so it may run where it was not asked for.
-    is_total: ClassVar[bool] = True
+    can_speculate: ClassVar[bool] = True
     # Type inference invents the symbols in its results' shapes, since they depend on the data.
     invents_sizes: ClassVar[bool] = False
 
@@ -64,13 +64,15 @@ class Operation:
 class Value:
     """A tensor in a graph: an input, or a result of `producer`.
 
-    A `fixed` value depends on constants and weights alone, so it can be prepared before any call.
+    A weight-only value depends on constants and weights alone, so it is prepared before any call.
     """
 
-    __slots__ = ("fixed", "producer", "type")
+    __slots__ = ("is_weight_only", "producer", "type")
 
-    def __init__(self, type: TensorType, producer: Node | None = None, fixed: bool = False) -> None:
-        self.type, self.producer, self.fixed = type, producer, fixed
+    def __init__(
+        self, type: TensorType, producer: Node | None = None, is_weight_only: bool = False
+    ) -> None:
+        self.type, self.producer, self.is_weight_only = type, producer, is_weight_only
 
     def __repr__(self) -> str:
         return f"<Value {self.type}>"
@@ -85,10 +87,10 @@ class Node:
         inputs: Sequence[Value],
         types: Iterable[TensorType],
         origins: tuple[str, ...] = (),
-        fixed: bool = False,
+        is_weight_only: bool = False,
     ) -> None:
         self.operation, self.inputs, self.origins = operation, tuple(inputs), origins
-        self.outputs = tuple(Value(type, self, fixed) for type in types)
+        self.outputs = tuple(Value(type, self, is_weight_only) for type in types)
         captured = (value for graph in operation.graphs for value in graph.captures)
         self.reads = (*self.inputs, *captured)
         inner = (node.has_effect for graph in operation.graphs for node in graph.nodes)

@@ -1,6 +1,6 @@
 """Rules of arithmetic, among them the folding of batch normalisation into weights."""
 
-from opweave.core.tensor import Call, Tensor, is_concrete, is_fixed, producer
+from opweave.core.tensor import Call, Tensor, is_concrete, is_weight_only, producer
 from opweave.passes.rewrite import absorbing, is_shared, rule
 from opweave.primitives.elementwise import (
     ADD,
@@ -39,8 +39,13 @@ def cube_by_products(power: Elementwise, x: Tensor, y: Tensor) -> Tensor | None:
 
 
 def _per_column(y: Tensor, x: Tensor) -> Tensor | None:
-    """Return a fixed float operand as a vector, if it varies only along x's last axis."""
-    if is_fixed(x) or not is_fixed(y) or y.dtype.kind != "f" or not 0 < x.ndim >= y.ndim:
+    """Return a weight-only float operand as a vector, if it varies only along x's last axis."""
+    if (
+        is_weight_only(x)
+        or not is_weight_only(y)
+        or y.dtype.kind != "f"
+        or not 0 < x.ndim >= y.ndim
+    ):
         return None
     if y.size not in (1, x.shape[-1]) or any(size != 1 for size in y.shape[:-1]):
         return None
@@ -48,7 +53,7 @@ def _per_column(y: Tensor, x: Tensor) -> Tensor | None:
 
 
 def _biased_product(x: Tensor) -> tuple[Tensor, Tensor | None] | None:
-    """Take apart `product + bias`, if the weights are fixed and nothing else reads any of it."""
+    """Take apart `product + bias`, if it multiplies by weights and has no other reader."""
     bias = None
     match producer(x):
         case Call(primitive, [left, right]) if primitive == ADD and not is_shared(x):
@@ -56,7 +61,7 @@ def _biased_product(x: Tensor) -> tuple[Tensor, Tensor | None] | None:
             if bias is None:
                 return None
     match producer(x):
-        case Call(Conv() | MatMul(), [_, weights]) if is_fixed(weights) and not is_shared(x):
+        case Call(Conv() | MatMul(), [_, weights]) if is_weight_only(weights) and not is_shared(x):
             return x, bias
     return None
 

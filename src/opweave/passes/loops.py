@@ -1,7 +1,7 @@
 """Rules that move work out of loops."""
 
 from opweave.core.primitive import context
-from opweave.core.tensor import Call, Tensor, Traced, is_fixed, producer
+from opweave.core.tensor import Call, Tensor, Traced, is_weight_only, producer
 from opweave.passes.rewrite import rule
 from opweave.primitives.indexing import Gather
 from opweave.primitives.linalg import MatMul
@@ -14,7 +14,9 @@ def hoist_product_of_rows(matmul: MatMul, x: Tensor, weights: Tensor) -> Tensor 
         case Call(Gather(axis=0) as gather, [Traced() as sequence, index]) if not index.ndim:
             loop = context.trace
             assert loop is not None
-            is_outside = loop.repeats and sequence.trace is not loop and not is_fixed(sequence)
-            if is_outside and is_fixed(weights) and weights.ndim == 2:
+            is_outside = (
+                loop.repeats and sequence.trace is not loop and not is_weight_only(sequence)
+            )
+            if is_outside and is_weight_only(weights) and weights.ndim == 2:
                 return gather(matmul(sequence, weights), index)
     return None

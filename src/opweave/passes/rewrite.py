@@ -32,7 +32,7 @@ def rule(*targets: object) -> Callable[[Callable[..., Tensor | None]], Rule]:
 
 
 def rewrite(graph: Graph, rules: Sequence[Rule], changing: Collection[Value] = ()) -> Graph:
-    """Apply the rules in one sweep. Inputs listed as `changing` are no longer fixed."""
+    """Apply the rules in one sweep. Inputs listed as `changing` are no longer weight-only."""
     return _Rewriter(rules).replay(graph, {}, changing)
 
 
@@ -85,7 +85,9 @@ class _Rewriter(Trace):
     ) -> Graph:
         users = graph.users()
         for value in graph.inputs:
-            tensors[value] = self.input(value.type, fixed=value.fixed and value not in changing)
+            tensors[value] = self.input(
+                value.type, is_weight_only=value.is_weight_only and value not in changing
+            )
         with self.active():
             for node in graph.nodes:
                 for value, tensor in zip(node.outputs, self._replay(node, tensors), strict=True):

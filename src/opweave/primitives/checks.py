@@ -24,7 +24,7 @@ class Check(Primitive):
     """
 
     has_effect: ClassVar[bool] = True
-    is_total: ClassVar[bool] = False
+    can_speculate: ClassVar[bool] = False
     message: str
 
     def infer(self, passed: TensorType, *details: TensorType) -> tuple[()]:
@@ -48,7 +48,7 @@ class Require(Primitive):
     """Fail if `slack` is negative. Dimensions, shapes and text in `details` fill the message."""
 
     has_effect: ClassVar[bool] = True
-    is_total: ClassVar[bool] = False
+    can_speculate: ClassVar[bool] = False
     slack: Dim
     message: str
     details: tuple[Any, ...] = ()
@@ -77,7 +77,7 @@ class Require(Primitive):
 class ToDim(Primitive):
     """Give the symbol `dim` the value of an integer scalar."""
 
-    is_total: ClassVar[bool] = False
+    can_speculate: ClassVar[bool] = False
     dim: Expr
 
     @property

@@ -12,7 +12,7 @@ from opweave.ir.types import TensorType
 
 @dataclass(frozen=True)
 class Control(Primitive):
-    is_total: ClassVar[bool] = False
+    can_speculate: ClassVar[bool] = False
     invents_sizes: ClassVar[bool] = True
 
 

@@ -15,7 +15,7 @@ from opweave.ir.types import TensorType
 class StopGradient(Primitive):
     """The operand, as a constant."""
 
-    is_total: ClassVar[bool] = False
+    can_speculate: ClassVar[bool] = False
 
     def infer(self, x: TensorType) -> TensorType:
         return x
@@ -25,7 +25,7 @@ class StopGradient(Primitive):
 class CustomGradient(Primitive):
     """Give the first operands, whose gradients `backward` turns into those of the others."""
 
-    is_total: ClassVar[bool] = False
+    can_speculate: ClassVar[bool] = False
     backward: Graph
 
     @property

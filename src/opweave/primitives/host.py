@@ -18,7 +18,7 @@ Result = tuple[DType, tuple[Dim | None, ...]]
 class Host(Primitive):
     """`function(*arrays, **options)`, which gives one array or a tuple, as `results` says."""
 
-    is_total: ClassVar[bool] = False
+    can_speculate: ClassVar[bool] = False
     invents_sizes: ClassVar[bool] = True
     function: Callable[..., Any]
     options: tuple[tuple[str, Hashable], ...]

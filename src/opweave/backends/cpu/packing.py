@@ -21,7 +21,7 @@ from opweave.backends.cpu.primitives import (
     WinogradProduct,
 )
 from opweave.backends.cpu.target import Target
-from opweave.core.tensor import Tensor, is_fixed, producer
+from opweave.core.tensor import Tensor, is_weight_only, producer
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
 from opweave.passes.rewrite import Rule
@@ -109,7 +109,7 @@ class _Packer:
         elif (narrow := self._narrow_operands(x, weights)) is not None:
             return _narrow_product(product, *narrow, width)
         packed = _in_panels(weights, width, weights.ndim - len(strides) - 2)
-        if not is_fixed(packed) and _is_worth_storing(weights, rows):
+        if not is_weight_only(packed) and _is_worth_storing(weights, rows):
             packed = Stored()(packed)
         return product(x, packed)
 
@@ -127,7 +127,7 @@ class _Packer:
         """Return the tile with which a cost model expects the fewest cycles, or 0 for none."""
         if self._strict or conv != Conv((1, 1), (1, 1)) or x.dtype != dtypes.float32:
             return 0
-        if kernel.shape[:2] != (3, 3) or not is_fixed(kernel):
+        if kernel.shape[:2] != (3, 3) or not is_weight_only(kernel):
             return 0
         batch, height, width = map(dims.estimate, shape[:3])
         depth, filters = map(int, kernel.shape[2:])
@@ -162,7 +162,7 @@ class _Packer:
 
 
 def _is_left_alone(x: Tensor, y: Tensor) -> bool:
-    return x.dtype.kind == "c" or (is_fixed(x) and is_fixed(y))
+    return x.dtype.kind == "c" or (is_weight_only(x) and is_weight_only(y))
 
 
 def _is_worth_storing(weights: Tensor, rows: Dim) -> bool:
@@ -195,7 +195,7 @@ def _narrow_product(product: Product, x: Narrow, weights: Tensor, width: int) ->
     grouped = _shaped(ops.matrix_transpose(grouped), *grouped.shape[:-2], columns * group)
     packed = _in_panels(grouped, width * group, axis)
     sums = replace(product, group=group)(
-        _lengthened(x.tensor, extra), packed if is_fixed(packed) else Stored()(packed)
+        _lengthened(x.tensor, extra), packed if is_weight_only(packed) else Stored()(packed)
     )
     if not x.offset:
         return sums

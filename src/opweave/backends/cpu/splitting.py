@@ -1,6 +1,6 @@
 """Giving threads something to share in a reduction that has few results."""
 
-from opweave.core.tensor import Tensor, is_fixed
+from opweave.core.tensor import Tensor, is_weight_only
 from opweave.ir import dims
 from opweave.passes.rewrite import rule
 from opweave.primitives.reduce import Reduce
@@ -14,7 +14,11 @@ _PARTS = range(4, 129)
 def split_long_reduction(reduce: Reduce, x: Tensor) -> Tensor | None:
     """Reduce in parts, and then reduce the parts. Their number depends on the shape alone."""
     result = reduce.infer(x.type)
-    if is_fixed(x) or dims.estimate(x.size) < _LONG or dims.estimate(result.size) > _FEW_RESULTS:
+    if (
+        is_weight_only(x)
+        or dims.estimate(x.size) < _LONG
+        or dims.estimate(result.size) > _FEW_RESULTS
+    ):
         return None
     first, *others = reduce.axes
     length = x.shape[first]

@@ -68,7 +68,7 @@ class _Finder:
             is_closed = all(self._users.get(buffer, {None}) <= set(jobs) for buffer in inner)
             escapes = self._plan.destination(jobs[-1]).buffer not in inner
             if is_closed and escapes and any(map(self._is_large, inner)):
-                read = (v for job in jobs for v in job.reads if not v.fixed)
+                read = (v for job in jobs for v in job.reads if not v.is_weight_only)
                 inputs = {self._plan.place_of(value).buffer for value in read} - inner
                 runs.append((sum(dims.estimate(b.bytes) for b in inputs), -len(jobs), jobs))
         return [jobs for *_, jobs in sorted(runs, key=lambda run: run[:2])]
@@ -77,7 +77,7 @@ class _Finder:
         return not dims.at_least(self._target.cache_bytes, buffer.bytes)
 
     def _chain(self, jobs: list[Job]) -> Chain | None:
-        weights = {value for job in jobs for value in job.reads if value.fixed}
+        weights = {value for job in jobs for value in job.reads if value.is_weight_only}
         if (
             sum(v.type.size * v.type.dtype.itemsize for v in weights)
             > self._target.cache_bytes // 2

@@ -79,7 +79,9 @@ class DeviceExecutable:
         nodes = []
         for node in graph.nodes:
             if isinstance(node.operation, While) and can_lower(node):
-                inputs = tuple(value for value in dict.fromkeys(node.reads) if not value.fixed)
+                inputs = tuple(
+                    value for value in dict.fromkeys(node.reads) if not value.is_weight_only
+                )
                 call = _LoopCall(Loop(Graph(inputs, (node,), node.outputs), self._device))
                 node = standing_for(call, inputs, node.outputs, node.origins)
             elif node.operation.graphs:

@@ -128,7 +128,7 @@ class ProductKernel(Kernel):
 
         def prefetch(term: Index) -> None:
             """The block's first tiles bring in the next panel, a line in each loop body."""
-            if in_block is not None and self._weights.fixed:
+            if in_block is not None and self._weights.is_weight_only:
                 place = self.plan.place_of(self._weights)
                 ahead = place.offset_of(self._weight_index(rows.all[0], panel + 1, term, 0))
                 f.prefetch(

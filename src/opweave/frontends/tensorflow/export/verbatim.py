@@ -23,7 +23,7 @@ class Verbatim(Primitive):
 
     # It may draw random numbers, and it must not be folded.
     has_effect: ClassVar[bool] = True
-    is_total: ClassVar[bool] = False
+    can_speculate: ClassVar[bool] = False
     invents_sizes: ClassVar[bool] = True
     op: str
     attrs: Mapping[str, Any]

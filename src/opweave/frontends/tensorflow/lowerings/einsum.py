@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from opweave import operations as ops
-from opweave.core.tensor import Tensor, is_fixed
+from opweave.core.tensor import Tensor, is_weight_only
 from opweave.errors import OpweaveError, ShapeError
 from opweave.frontends.tensorflow.lowerings.diagonals import matrix_diag, matrix_diag_part
 from opweave.frontends.tensorflow.registry import lowers
@@ -135,10 +135,10 @@ def _cost(plan: _Plan, output: Labels) -> tuple[bool, int, int]:
     left, right, batch, rows, depth, columns = plan
     layouts: list[tuple[Sequence[Label], Sequence[Label]]] = [(batch + rows + columns, output)]
     for term, order in (left, batch + rows + depth), (right, batch + depth + columns):
-        if not is_fixed(term.tensor):  # Weights are rearranged only once.
+        if not is_weight_only(term.tensor):  # Weights are rearranged only once.
             layouts.append((term.labels, order))
     return (
-        is_fixed(left.tensor) and not is_fixed(right.tensor),
+        is_weight_only(left.tensor) and not is_weight_only(right.tensor),
         sum(before[-1:] != after[-1:] for before, after in layouts),
         sum(before != after for before, after in layouts),
     )
