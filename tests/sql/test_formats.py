@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import opweave as ow
-from opweave.sql import blocks
+from opweave.sql.readers import blocks
 from opweave.sql.request import (
     CsvInput,
     CsvOutput,

@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from opweave.sql import blocks, kernels, numeric
+from opweave.sql.evaluation import kernels, numeric
+from opweave.sql.readers import blocks
 from opweave.sql.request import JsonInput, JsonOutput, SelectError
 from opweave.sql.syntax import MAX_DEPTH
 

@@ -8,11 +8,11 @@ import random
 import pytest
 
 from opweave.runtime.machine import Machine, compile_object
-from opweave.sql import blocks
 from opweave.sql.columns import FIELD
+from opweave.sql.readers import blocks
+from opweave.sql.readers.scanning import code
+from opweave.sql.readers.scanning.fields import of_csv, of_json
 from opweave.sql.request import JsonInput, JsonOutput, SelectError
-from opweave.sql.scanning import code
-from opweave.sql.scanning.fields import of_csv, of_json
 
 WORDS = ["", "a", "São", "12", "x" * 70, " ", "a,b", '"', 'say "no"', "two\nlines", '""', ","]
 VALUES = [0, -7, 2.5, -1e-7, 1e22, "", "é", "y" * 40, "a}, {b", True, False, None]

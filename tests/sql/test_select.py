@@ -10,7 +10,8 @@ from opweave.cli import main
 from opweave.execution.program import Options
 from opweave.frontends.model import Definition, Model
 from opweave.frontends.specs import Port
-from opweave.sql import models, tables
+from opweave.sql.evaluation import models
+from opweave.sql.writers import tables
 
 TABLE = b"id,b,a\n1,10,1.5\n2,20,2.5\n3,30,\n"
 COLUMN = ow.TensorSpec(np.float32, (None,))

@@ -12,10 +12,11 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColu
 
 from opweave.cli.terminal import printable, report, show_table
 from opweave.formats.atomic import replacing
-from opweave.sql import columns, parquet_output, tables, values
+from opweave.sql import columns, values
 from opweave.sql.engine import Rows
 from opweave.sql.request import CsvOutput, JsonOutput
-from opweave.sql.text_output import serialise
+from opweave.sql.writers import parquet_output, tables
+from opweave.sql.writers.text_output import serialise
 
 # A table is laid out as a whole, so it cannot stream.
 _TABLE_ROWS = 1000

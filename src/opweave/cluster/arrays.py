@@ -12,8 +12,9 @@ import pyarrow as pa
 from opweave.dtypes import Array
 from opweave.errors import FormatError, OpweaveError, quoted
 from opweave.frontends.model import Model
-from opweave.sql import models, tables
 from opweave.sql.engine import Rows
+from opweave.sql.evaluation import models
+from opweave.sql.writers import tables
 
 # The inputs of one call: 13 images of 224x224x3 floats, whose activations are far larger.
 _CALL_BYTES = 8 * 1024 * 1024

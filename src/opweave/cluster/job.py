@@ -13,11 +13,13 @@ from opweave.cluster import arrays
 from opweave.errors import OpweaveError, suggest
 from opweave.frontends.loading import load
 from opweave.frontends.model import Model
-from opweave.sql import examples, files, tables
-from opweave.sql.analysis import Plan, analyse
-from opweave.sql.parser import parse
+from opweave.sql import files
+from opweave.sql.evaluation import examples
+from opweave.sql.evaluation.analysis import Plan, analyse
+from opweave.sql.parsing.parser import parse
 from opweave.sql.select import select
 from opweave.sql.syntax import Key
+from opweave.sql.writers import tables
 
 # What the model is called in the query that stands for it.
 MODEL = "model"

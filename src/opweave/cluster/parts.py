@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from opweave.formats.atomic import replacing
-from opweave.sql import parquet_output
-from opweave.sql.aggregates import Partial
+from opweave.sql.evaluation.aggregates import Partial
+from opweave.sql.writers import parquet_output
 
 _KEY = "opweave.batch"
 

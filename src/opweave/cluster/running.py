@@ -15,8 +15,9 @@ from opweave.cluster.parts import Origin, Part
 from opweave.cluster.report import BatchError, Outcome
 from opweave.cluster.sources import Source
 from opweave.cluster.worker import Worker
-from opweave.sql import engine, tables
-from opweave.sql.analysis import Plan
+from opweave.sql import engine
+from opweave.sql.evaluation.analysis import Plan
+from opweave.sql.writers import tables
 
 # The stem of each file as it ends, and its error.
 Endings = Generator[tuple[str, str | None], None, None]

@@ -10,8 +10,9 @@ from opweave.cluster.job import MODEL, Job
 from opweave.cluster.sources import Source
 from opweave.errors import OpweaveError
 from opweave.frontends.model import Model
-from opweave.sql import engine, files, tables
-from opweave.sql.aggregates import Partial
+from opweave.sql import engine, files
+from opweave.sql.evaluation.aggregates import Partial
+from opweave.sql.writers import tables
 
 
 class Worker:

@@ -12,13 +12,15 @@ import numpy as np
 
 from opweave.frontends.model import Model
 from opweave.runtime import pool
-from opweave.sql import aggregates, columns, csv_input, json_input, parquet_input
-from opweave.sql.aggregates import Partial
-from opweave.sql.analysis import Plan, analyse
-from opweave.sql.blocks import Source
+from opweave.sql import columns
 from opweave.sql.columns import Batch, Column, Piece
-from opweave.sql.evaluate import evaluate, filtered, partials
-from opweave.sql.parser import parse
+from opweave.sql.evaluation import aggregates
+from opweave.sql.evaluation.aggregates import Partial
+from opweave.sql.evaluation.analysis import Plan, analyse
+from opweave.sql.evaluation.evaluate import evaluate, filtered, partials
+from opweave.sql.parsing.parser import parse
+from opweave.sql.readers import csv_input, json_input, parquet_input
+from opweave.sql.readers.blocks import Source
 from opweave.sql.request import CsvInput, InputFormat, JsonInput, SelectError
 
 # A query with more operators than this could need a compile for each, so it stays in NumPy.

@@ -16,8 +16,8 @@ from opweave.errors import FormatError, OpweaveError, quoted
 from opweave.frontends.loading import load
 from opweave.frontends.model import Model
 from opweave.sql import columns, engine, settings, values
-from opweave.sql.blocks import Source
-from opweave.sql.csv_dialect import Dialect
+from opweave.sql.readers.blocks import Source
+from opweave.sql.readers.csv_dialect import Dialect
 from opweave.sql.request import CsvInput, InputFormat, JsonInput, ParquetInput, SelectError
 
 FORMATS = ("csv", "tsv", "json", "jsonl", "parquet")

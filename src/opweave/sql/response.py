@@ -8,9 +8,9 @@ from typing import BinaryIO
 
 from opweave.frontends.model import Model
 from opweave.sql import engine, settings
-from opweave.sql.blocks import Source
+from opweave.sql.readers.blocks import Source
 from opweave.sql.request import Chunk, OutputFormat, Request
-from opweave.sql.text_output import serialise
+from opweave.sql.writers.text_output import serialise
 
 
 def respond(

@@ -34,7 +34,8 @@ def select(
     file's name tells both. The options from `header` on describe CSV.
     """
     extras.require("SQL", "sql")
-    from opweave.sql import files, tables
+    from opweave.sql import files
+    from opweave.sql.writers import tables
 
     reading = files.Reading(
         format,

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from opweave.errors import quoted
-from opweave.sql.blocks import DECOMPRESSORS
+from opweave.sql.readers.blocks import DECOMPRESSORS
 from opweave.sql.request import (
     CsvInput,
     CsvOutput,

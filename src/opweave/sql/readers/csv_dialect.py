@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from opweave.sql.blocks import decode
+from opweave.sql.readers.blocks import decode
 from opweave.sql.request import CsvInput, SelectError
 from opweave.sql.values import Field, shown
 

@@ -13,8 +13,9 @@ from opweave.errors import OpweaveError, quoted, suggest
 from opweave.frontends import arguments
 from opweave.frontends.model import Model
 from opweave.frontends.specs import TensorSpec
-from opweave.sql import columns, examples, kernels, values
+from opweave.sql import columns, values
 from opweave.sql.columns import Column
+from opweave.sql.evaluation import examples, kernels
 from opweave.sql.request import SelectError
 from opweave.sql.syntax import Key, Steps
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from opweave.dtypes import Array
 from opweave.sql.columns import FIELD, bits
-from opweave.sql.scanning.code import PADDING, STRIDE, scanners
+from opweave.sql.readers.scanning.code import PADDING, STRIDE, scanners
 
 _NO_QUOTE = b"\xff"  # It is never part of UTF-8.
 _MEMBER = re.compile(

@@ -16,8 +16,8 @@ from opweave.sql import columns, values
 from opweave.sql.columns import Column
 from opweave.sql.engine import Rows
 from opweave.sql.syntax import Literal
-from opweave.sql.text_output import in_parts
 from opweave.sql.timestamps import Timestamp
+from opweave.sql.writers.text_output import in_parts
 
 # Rows that are read before the columns are fixed, unless they take more pieces of input than this.
 LOOKAHEAD_ROWS = 10_000

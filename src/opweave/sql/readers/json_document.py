@@ -7,10 +7,11 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from opweave.sql import blocks, values
-from opweave.sql.blocks import Blocks
+from opweave.sql import values
 from opweave.sql.columns import Batch, Piece
-from opweave.sql.json_values import MAX_NESTING, decode_value, skip_space, too_deep
+from opweave.sql.readers import blocks
+from opweave.sql.readers.blocks import Blocks
+from opweave.sql.readers.json_values import MAX_NESTING, decode_value, skip_space, too_deep
 from opweave.sql.request import MAX_RECORD_BYTES, SelectError
 from opweave.sql.syntax import Key, Steps, Wildcard
 from opweave.sql.values import MISSING

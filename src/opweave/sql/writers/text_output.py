@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from opweave.sql import blocks, columns, values
+from opweave.sql import columns, values
 from opweave.sql.columns import Column
 from opweave.sql.engine import Rows
+from opweave.sql.readers import blocks
 from opweave.sql.request import MAX_RECORD_BYTES, CsvOutput, OutputFormat
 from opweave.sql.syntax import Literal
 

@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from opweave.dtypes import Array
-from opweave.sql import aggregates, columns, functions, kernels, numeric, values
-from opweave.sql.aggregates import Partial
+from opweave.sql import columns, values
 from opweave.sql.columns import Batch, Column
+from opweave.sql.evaluation import aggregates, functions, kernels, numeric
+from opweave.sql.evaluation.aggregates import Partial
 from opweave.sql.syntax import Aggregate, Call, Literal, ModelCall, Node, Path, Pick
 
 

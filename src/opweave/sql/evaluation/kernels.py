@@ -7,8 +7,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from opweave.sql import columns, functions, like
+from opweave.sql import columns
 from opweave.sql.columns import FIELD, TEXTS, Column
+from opweave.sql.evaluation import functions, like
 from opweave.sql.syntax import Literal
 
 _COMPARISONS = {"=": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal"}

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from opweave.sql import like, timestamps, values
+from opweave.sql import timestamps, values
+from opweave.sql.evaluation import like
 from opweave.sql.request import SelectError
 from opweave.sql.values import MISSING, Field, is_absent, to_timestamp
 

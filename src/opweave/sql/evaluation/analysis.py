@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from opweave.errors import suggest
 from opweave.frontends.model import Model
-from opweave.sql import aggregates, like, timestamps, values
-from opweave.sql.functions import FUNCTIONS
-from opweave.sql.models import Scorer
-from opweave.sql.numeric import is_short_number
+from opweave.sql import timestamps, values
+from opweave.sql.evaluation import aggregates, like
+from opweave.sql.evaluation.functions import FUNCTIONS
+from opweave.sql.evaluation.models import Scorer
+from opweave.sql.evaluation.numeric import is_short_number
 from opweave.sql.request import SelectError
 from opweave.sql.syntax import (
     Aggregate,

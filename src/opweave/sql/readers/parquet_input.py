@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 
 from opweave.errors import suggest
 from opweave.sql import columns, values
-from opweave.sql.analysis import Plan
-from opweave.sql.blocks import Source
 from opweave.sql.columns import Batch, Piece
+from opweave.sql.evaluation.analysis import Plan
+from opweave.sql.readers.blocks import Source
 from opweave.sql.request import SelectError
 from opweave.sql.syntax import Key, Literal
 

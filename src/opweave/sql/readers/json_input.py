@@ -13,15 +13,16 @@ import pyarrow.json
 
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.sql import blocks, columns, values
-from opweave.sql.analysis import Need, Plan
-from opweave.sql.blocks import Blocks, Source
+from opweave.sql import columns, values
 from opweave.sql.columns import Batch, Piece
-from opweave.sql.graphs import Kernel
-from opweave.sql.json_document import Document
-from opweave.sql.json_values import decode_value, skip_space
+from opweave.sql.evaluation.analysis import Need, Plan
+from opweave.sql.evaluation.graphs import Kernel
+from opweave.sql.readers import blocks
+from opweave.sql.readers.blocks import Blocks, Source
+from opweave.sql.readers.json_document import Document
+from opweave.sql.readers.json_values import decode_value, skip_space
+from opweave.sql.readers.scanning.fields import of_json
 from opweave.sql.request import MAX_RECORD_BYTES, JsonInput
-from opweave.sql.scanning.fields import of_json
 from opweave.sql.syntax import Key
 
 # The types of a block's keys are guessed from this many records; a wrong guess costs only time.

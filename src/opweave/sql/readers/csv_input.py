@@ -11,13 +11,14 @@ import pyarrow as pa
 import pyarrow.csv
 
 from opweave.errors import suggest
-from opweave.sql import blocks, columns, values
-from opweave.sql.analysis import Plan
-from opweave.sql.blocks import Blocks, Source
+from opweave.sql import columns, values
 from opweave.sql.columns import FIELD, Batch, Column, Piece
-from opweave.sql.csv_dialect import Dialect
+from opweave.sql.evaluation.analysis import Plan
+from opweave.sql.readers import blocks
+from opweave.sql.readers.blocks import Blocks, Source
+from opweave.sql.readers.csv_dialect import Dialect
+from opweave.sql.readers.scanning.fields import of_csv
 from opweave.sql.request import CsvInput, SelectError
-from opweave.sql.scanning.fields import of_csv
 from opweave.sql.syntax import Key, Literal, Steps
 from opweave.sql.values import MISSING, Field
 

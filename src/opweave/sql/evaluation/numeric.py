@@ -11,10 +11,11 @@ from typing import Any
 import pyarrow as pa
 
 from opweave.dtypes import Array
-from opweave.sql import columns, graphs, kernels
-from opweave.sql.aggregates import Partial
+from opweave.sql import columns
 from opweave.sql.columns import Batch, Column
-from opweave.sql.graphs import DTYPES, Term
+from opweave.sql.evaluation import graphs, kernels
+from opweave.sql.evaluation.aggregates import Partial
+from opweave.sql.evaluation.graphs import DTYPES, Term
 from opweave.sql.request import SelectError
 from opweave.sql.syntax import Aggregate, Call, Literal, Node, Path
 from opweave.sql.values import ARITHMETIC, COMPARISONS, is_absent

@@ -1,0 +1,1 @@
+"""Planning a query, and computing its expressions for a batch."""

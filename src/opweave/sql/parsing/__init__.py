@@ -1,0 +1,1 @@
+"""From SQL text to the tree of `opweave.sql.syntax`."""

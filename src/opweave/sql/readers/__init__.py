@@ -1,0 +1,1 @@
+"""From CSV, JSON and Parquet to batches of columns."""

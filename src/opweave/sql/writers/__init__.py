@@ -1,0 +1,1 @@
+"""From the rows of a result to CSV, JSON, Arrow and Parquet."""
