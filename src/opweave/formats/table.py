@@ -16,6 +16,9 @@ _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 # A key may borrow the start of the one before it. TensorFlow spells out every 16th key, so its
 # keys come to at most 16 times their block; without a limit they could come to its square.
 _MAX_EXPANSION = 64
+# Public TensorFlow writes plain blocks, Google's own build Snappy ones, and each reads both.
+_PLAIN, _SNAPPY = 0, 1
+_MAX_SNAPPY_RATIO = 22  # Snappy's densest element copies 64 bytes and takes three.
 
 
 def mask_crc(crc: int) -> int:
@@ -52,9 +55,20 @@ def _block(data: bytes, start: int, end: int) -> bytes:
     stored = int.from_bytes(data[end + 1 : end + 5], "little")
     if mask_crc(google_crc32c.value(data[start : end + 1])) != stored:
         raise FormatError(f"The block at byte {start} fails its checksum.")
-    if data[end]:  # The layout allows Snappy, but TensorFlow's checkpoint writer turns it off.
-        raise FormatError("It has a compressed block, which TensorFlow does not write.")
-    return data[start:end]
+    if data[end] not in (_PLAIN, _SNAPPY):
+        raise FormatError(f"The block at byte {start} has the unknown compression {data[end]}.")
+    return _decompress(data[start:end]) if data[end] == _SNAPPY else data[start:end]
+
+
+def _decompress(block: bytes) -> bytes:
+    import cramjam
+
+    if Cursor(block).varint() > _MAX_SNAPPY_RATIO * len(block):
+        raise FormatError("A compressed block declares more bytes than it can hold.")
+    try:
+        return bytes(cramjam.snappy.decompress_raw(block))
+    except cramjam.DecompressionError:
+        raise FormatError("A compressed block is damaged.") from None
 
 
 def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -93,6 +107,6 @@ def _append_block(data: bytearray, entries: list[tuple[bytes, bytes]]) -> bytes:
     offsets = offsets or [0]
     block += struct.pack(f"<{len(offsets) + 1}I", *offsets, len(offsets))
     extent = encode_varint(len(data)) + encode_varint(len(block))
-    block.append(0)  # Not compressed.
+    block.append(_PLAIN)
     data += block + mask_crc(google_crc32c.value(bytes(block))).to_bytes(4, "little")
     return extent
