@@ -1,5 +1,8 @@
 """Each kind of kernel against its NumPy reference, and what the plans must look like."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -163,6 +166,24 @@ def test_large_layers_run_together_in_strips(compare):
 
     kernels = compare(block, [normal(1, 81, 80, 8)], [normal(3, 81, 80, 8)])
     assert kinds(kernels) == ["matmul + depthwise + matmul"]
+
+
+def test_threads_with_small_stacks_can_run_strips_and_winograd(compare):
+    up, kernel, x = normal(8, 32), ow.asarray(normal(3, 3, 32, 32)), normal(1, 96, 96, 8)
+
+    def block(x):
+        return [ops.conv(ops.relu(x @ up), kernel, (1, 1))]
+
+    assert "winograd input + winograd conv" in kinds(compare(block, [x]))[-1]
+    compiled = ow.function(block)
+    (wanted,) = compiled(x)
+    usual = threading.stack_size(128 << 10)
+    try:
+        with ThreadPoolExecutor(3) as threads:
+            results = list(threads.map(compiled, [x] * 6))
+    finally:
+        threading.stack_size(usual)
+    assert all(np.array_equal(got, wanted) for (got,) in results)
 
 
 @pytest.mark.parametrize("shape", [(701, 515), (3, 250, 515)])

@@ -17,12 +17,22 @@ from opweave.runtime import cancel, pool
 from opweave.runtime.library import Library
 from opweave.runtime.machine import LLVM_LOCK, host_machine
 
-_SOURCES = ("imports", "clock", "interrupt", "pool", "trampoline", "front", "narrow_floats")
+_SOURCES = (
+    "imports",
+    "clock",
+    "interrupt",
+    "pool",
+    "scratch",
+    "trampoline",
+    "front",
+    "narrow_floats",
+)
 _EXPORTS = (
     "ow_parallel",
     "ow_cancelled",
     "ow_interrupted",
     "ow_clock",
+    "ow_scratch",
     "__extendhfsf2",
     "__truncsfhf2",
     "__truncdfhf2",

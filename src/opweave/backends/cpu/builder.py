@@ -22,6 +22,8 @@ from opweave.ir.dims import Atom, Dim, Expr, Symbol
 
 # No target divides vectors of 64-bit integers, so each lane is taken out, divided and put back.
 _DIVISION_COST = 5
+# The size of each thread's working memory. It holds a chain's windows and one stage's blocks.
+SCRATCH_BYTES = 2 << 20
 
 
 class Pointer(NamedTuple):
@@ -96,6 +98,7 @@ class Builder:
         self.arguments = Pointer("%arguments", dtypes.int64)
         self.allocations: dict[str, str] = {}
         self.cost = 0
+        self.scratch_used = 0  # A function that another calls starts where its caller's ends.
         self._parameters = [str(self.arguments)]
         self._scopes = [_Scope()]
         self._numbered: dict[str, tuple[str, _Scope]] = {}
@@ -295,6 +298,15 @@ class Builder:
         return value
 
     # Memory
+
+    def scratch(self, dtype: DType, count: int) -> Pointer:
+        """Return some of the thread's working memory, for what is too large for a small stack."""
+        self.module.declare("ptr @ow_scratch(i64)")
+        block = Pointer(self._number(f"call ptr @ow_scratch(i64 {SCRATCH_BYTES})", 0), dtypes.uint8)
+        start = self.scratch_used
+        self.scratch_used += dims.ceil_divide(count * dtype.itemsize, CACHE_LINE) * CACHE_LINE
+        assert self.scratch_used <= SCRATCH_BYTES
+        return self.advance(block, start)._replace(dtype=dtype)
 
     def stack(self, dtype: DType, count: int) -> Pointer:
         pointer = Pointer(self.name(), dtype)

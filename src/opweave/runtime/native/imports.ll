@@ -39,3 +39,8 @@ declare void @Py_DecRef(ptr)
 
 declare i32 @clock_gettime(i32, ptr)
 declare i32 @sched_yield()
+declare ptr @aligned_alloc(i64, i64)
+declare void @free(ptr)
+declare i32 @pthread_key_create(ptr, ptr)
+declare ptr @pthread_getspecific(i64)
+declare i32 @pthread_setspecific(i64, ptr)

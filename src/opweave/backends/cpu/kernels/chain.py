@@ -1,8 +1,8 @@
 """The kernel that takes several others through their tensors together, a strip at a time.
 
-The tensors between stages exist only as windows of a few lines on the stack. A stage is called
-with an address that is shifted so that the lines it touches fall in the window. Lines that the
-next strip needs again are moved to the window's start rather than computed twice.
+The tensors between stages exist only as windows of a few lines in scratch memory. A stage is
+called with an address that is shifted so that the lines it touches fall in the window. Lines that
+the next strip needs again are moved to the window's start rather than computed twice.
 """
 
 from dataclasses import dataclass, field
@@ -120,8 +120,8 @@ class ChainKernel(Kernel):
 
     def emit(self, f: Frame, begin: Dim, end: Dim) -> None:
         b, lines, height = f.b, self._lines, self._height
-        stacks = {
-            window: b.stack(window.buffer.type.dtype, (high - low) * window.size)
+        blocks = {
+            window: b.scratch(window.buffer.type.dtype, (high - low) * window.size)
             for window, (low, high) in self._chain.spans(height).items()
         }
         for image in b.range(begin // lines, dims.ceil_divide(end, lines), self._chain.images):
@@ -130,10 +130,10 @@ class ChainKernel(Kernel):
             for strip in b.range(0, dims.ceil_divide(last - first, height)):
                 top = first + strip * height
                 bottom = dims.minimum(top + height, last)
-                for window, stack in stacks.items():
-                    self._keep_overlap(f, window, stack, strip)
+                for window, block in blocks.items():
+                    self._keep_overlap(f, window, block, strip)
                 for stage in self._chain.stages:
-                    self._run(f, stage, stacks, image, (top, bottom), b.index(strip) > 0)
+                    self._run(f, stage, blocks, image, (top, bottom), b.index(strip) > 0)
 
     def _needed(self, window: Window, top: Dim, bottom: Dim) -> tuple[Dim, Dim]:
         step, (low, high) = self._steps[window], self._spans[window]
@@ -143,17 +143,17 @@ class ChainKernel(Kernel):
         low, high = self._spans[window]
         return max(high - low - self._steps[window], 0)
 
-    def _keep_overlap(self, f: Frame, window: Window, stack: Pointer, strip: Dim) -> None:
+    def _keep_overlap(self, f: Frame, window: Window, block: Pointer, strip: Dim) -> None:
         if overlap := self._overlap(window):
             with f.b.when(f.b.index(strip) > 0):
-                source = f.b.advance(stack, self._height * self._steps[window] * window.size)
-                f.b.move(stack, source, overlap * window.size)
+                source = f.b.advance(block, self._height * self._steps[window] * window.size)
+                f.b.move(block, source, overlap * window.size)
 
     def _run(
         self,
         f: Frame,
         stage: Stage,
-        stacks: dict[Window, Pointer],
+        blocks: dict[Window, Pointer],
         image: Dim,
         strip: tuple[Dim, Dim],
         continues: Vec,
@@ -164,9 +164,10 @@ class ChainKernel(Kernel):
             begin += b.as_dim(continues.cast(dtypes.int64)) * self._overlap(stage.writes)
             begin, end = (dims.clamp(at - stage.shift, 0, stage.lines) for at in (begin, end))
         frame = Frame(b.module, self.plan, stage.kernel.job)
+        frame.b.scratch_used = b.scratch_used
         stage.kernel.emit(frame, frame.b.parameter(), frame.b.parameter())
         words = b.stack(dtypes.int64, len(frame.arguments))
-        windows = {window.buffer: window for window in stacks}
+        windows = {window.buffer: window for window in blocks}
         for argument, number in frame.arguments.items():
             if isinstance(argument, Symbol):
                 word = b.index(argument.dim)
@@ -174,7 +175,7 @@ class ChainKernel(Kernel):
                 word = b.address(f.pointer(argument))
             else:
                 start = image * window.lines + self._needed(window, *strip)[0]
-                word = b.address(b.advance(stacks[window], argument.offset - start * window.size))
+                word = b.address(b.advance(blocks[window], argument.offset - start * window.size))
             b.store(words, number, word)
         with b.when(b.index(begin) < b.index(end)):
             units = ((image * stage.lines + at) * stage.per_line for at in (begin, end))

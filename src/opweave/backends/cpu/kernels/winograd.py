@@ -24,7 +24,7 @@ from opweave.ir import dims
 from opweave.ir.dims import Dim
 
 _PAIRS = {2: (1.0,), 4: (0.625, 1.5)}
-# Register tiles in a block, whose products wait on the stack for the output transform.
+# Register tiles in a block, whose products wait in scratch memory for the output transform.
 _BLOCK = 5
 
 
@@ -129,7 +129,7 @@ class WinogradProductKernel(Kernel):
 
     def emit(self, f: Frame, begin: Dim, end: Dim) -> None:
         b = f.b
-        products = b.stack(self._dtype, _BLOCK * self._height * self._points * self._width)
+        products = b.scratch(self._dtype, _BLOCK * self._height * self._points * self._width)
         for unit in b.range(begin, end, self.units):
             *line, block, panel = unflatten(unit, (*self._lines, self._blocks.count, self._panels))
             panel = b.named(panel, self._panels)
@@ -190,7 +190,7 @@ class WinogradProductKernel(Kernel):
     ) -> None:
         b, conv, lanes, width = f.b, self._conv, self._lanes, self._width
         size, span, (image, y, x) = conv.tile, conv.tile + 2, patch
-        pixels = b.stack(self._dtype, size * size * width)
+        pixels = b.scratch(self._dtype, size * size * width)
         for at in vectors(b, width, lanes):
             lines = [
                 _interpolate(
