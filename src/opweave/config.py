@@ -26,12 +26,32 @@ def thread_count() -> int:
     return min(cores or 1, _cgroup_cores(), MAX_THREADS)
 
 
-def _cgroup_cores() -> int:
+def _cgroup_cores(groups: str = "/proc/self/cgroup", mount: str = "/sys/fs/cgroup") -> int:
+    """Return the tightest quota of this process's control groups and their ancestors.
+
+    A container may see its own group at the root of the mount, which is the last ancestor.
+    """
+    cores = MAX_THREADS
+    for line in _read(groups).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        # Version 1 has a tree for each controller; version 2 has one, and names no controller.
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        names = group.rstrip("/").split("/")
+        for depth in range(len(names)):
+            folder = os.path.join(mount, "cpu" if controllers else "", *names[: depth + 1])
+            match " ".join(_read(os.path.join(folder, file)) for file in files).split():
+                case quota, period if quota.isdecimal():  # No limit reads "max" or "-1".
+                    cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores
+
+
+def _read(path: str) -> str:
     try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return math.ceil(int(quota) / int(period))
-    except (OSError, ValueError):  # No cgroup, or the quota is "max".
-        return MAX_THREADS
+        return os.fsdecode(Path(path).read_bytes())
+    except OSError:
+        return ""
 
 
 def cache_dir() -> Path:

@@ -15,7 +15,8 @@ from opweave.ir.types import TensorType
 from opweave.ir.verify import verify
 from opweave.passes.in_place import update_in_place
 from opweave.passes.prepare import split_prepare
-from opweave.runtime.machine import Machine, assembly
+from opweave.runtime.compiler import assembly
+from opweave.runtime.machine import Machine
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 AVX2 = "+avx2,+fma,+f16c"

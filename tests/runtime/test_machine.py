@@ -3,8 +3,9 @@ import sys
 
 import pytest
 
-from opweave.runtime import support
-from opweave.runtime.machine import Machine, assembly, compile_object, host_machine
+from opweave.runtime import machine, support
+from opweave.runtime.compiler import assembly, compile_object, host_machine
+from opweave.runtime.machine import Machine, host_features, is_arm
 
 AVX512 = Machine("x86_64-unknown-linux-gnu", "x86-64-v4", "+avx512f")
 NEON = Machine("aarch64-unknown-linux-gnu", "generic", "+neon")
@@ -56,5 +57,12 @@ def test_dropped_code_is_freed(run_scenario):
 
 
 def test_light_modules_do_not_import_llvm():
-    script = "import sys, opweave.runtime.memory, opweave.runtime.pool; print(*sys.modules)"
+    script = "import sys, opweave.runtime.machine, opweave.runtime.pool; print(*sys.modules)"
     assert "llvmlite" not in subprocess.check_output([sys.executable, "-c", script], text=True)
+
+
+@pytest.mark.skipif(is_arm(), reason="LLVM's list is incomplete on Arm")
+def test_features_agree_with_llvm():
+    by_llvm = {name[1:] for name in host_machine().features.split(",") if name[0] == "+"}
+    known = machine._X86_SCALAR | machine._X86_AVX | machine._X86_AVX512
+    assert host_features() == by_llvm & known.keys()

@@ -7,7 +7,8 @@ import random
 
 import pytest
 
-from opweave.runtime.machine import Machine, compile_object
+from opweave.runtime.compiler import compile_object
+from opweave.runtime.machine import Machine
 from opweave.sql.columns import FIELD
 from opweave.sql.readers import blocks
 from opweave.sql.readers.scanning import code

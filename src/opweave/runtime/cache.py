@@ -14,7 +14,8 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 from opweave import config
-from opweave.runtime.machine import PIPELINE, Machine
+from opweave.runtime.compiler import PIPELINE
+from opweave.runtime.machine import Machine
 
 MAX_BYTES = 512 << 20
 # The folder may hold the user's files too. Eviction touches only names that end like this.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import llvmlite.binding as llvm
 
 from opweave.runtime import cache
-from opweave.runtime.machine import LLVM_LOCK, compile_object, host_machine
+from opweave.runtime.compiler import LLVM_LOCK, compile_object, host_machine
 
 _NAME = "opweave"
 # The linker waits until a symbol is asked for. Every module gets this one, to be linked at once.

@@ -1,27 +1,75 @@
-"""LLVM IR text to object code, for this machine or another."""
+"""Which instructions a processor has. Finding them needs no compiler, so it is quick to import."""
 
+import ctypes
 import functools
+import mmap
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import struct
+import sys
 from dataclasses import dataclass
 
-import llvmlite.binding as llvm
-
-# Part of every cache key: change it whenever this file would emit other code for the same text.
-PIPELINE = f"LLVM {llvm.llvm_version_info}, sroa, O2, pic, small"
-
-# The re-entrant lock that llvmlite takes around each call, finalisers included. A lock of our own
-# would miss those. A fork waits for it, so the child never inherits LLVM in the middle of a change.
-LLVM_LOCK = llvm.ffi.lib._lock
-os.register_at_fork(
-    before=LLVM_LOCK.__enter__,
-    after_in_parent=LLVM_LOCK.__exit__,
-    after_in_child=LLVM_LOCK.__exit__,
+# Feature: CPUID leaf, subleaf, register (0 to 3 for EAX to EDX) and bit, from Intel's manual.
+_X86_SCALAR = {
+    "sse2": (1, 0, 3, 26),
+    "sse3": (1, 0, 2, 0),
+    "ssse3": (1, 0, 2, 9),
+    "cx16": (1, 0, 2, 13),
+    "sse4.1": (1, 0, 2, 19),
+    "sse4.2": (1, 0, 2, 20),
+    "crc32": (1, 0, 2, 20),
+    "movbe": (1, 0, 2, 22),
+    "popcnt": (1, 0, 2, 23),
+    "bmi": (7, 0, 1, 3),
+    "bmi2": (7, 0, 1, 8),
+    "sahf": (0x8000_0001, 0, 2, 0),
+    "lzcnt": (0x8000_0001, 0, 2, 5),
+}
+_X86_AVX = {
+    "fma": (1, 0, 2, 12),
+    "xsave": (1, 0, 2, 26),
+    "avx": (1, 0, 2, 28),
+    "f16c": (1, 0, 2, 29),
+    "avx2": (7, 0, 1, 5),
+    "avxvnni": (7, 1, 0, 4),
+}
+_X86_AVX512 = {
+    "avx512f": (7, 0, 1, 16),
+    "avx512dq": (7, 0, 1, 17),
+    "avx512cd": (7, 0, 1, 28),
+    "avx512bw": (7, 0, 1, 30),
+    "avx512vl": (7, 0, 1, 31),
+    "avx512vbmi": (7, 0, 2, 1),
+    "avx512vnni": (7, 0, 2, 11),
+    "avx512fp16": (7, 0, 3, 23),
+    "avx512bf16": (7, 1, 0, 5),
+}
+# The bits of XCR0 that say the operating system saves the YMM, and the ZMM and mask, registers.
+_SAVES_AVX, _SAVES_AVX512 = 0x06, 0xE6
+_OSXSAVE_BIT = 27
+# void cpuid(u32 leaf, u32 subleaf, u32 out[4]) and u32 xgetbv(), for the System V convention.
+_CPUID = bytes.fromhex(
+    "53"  # push rbx
+    "89f8 89f1 4989d0"  # mov eax, edi; mov ecx, esi; mov r8, rdx
+    "0fa2"  # cpuid
+    "418900 41895804 41894808 4189500c"  # store eax, ebx, ecx and edx at r8
+    "5b c3"  # pop rbx; ret
 )
+_XGETBV = bytes.fromhex("31c9 0f01d0 c3")  # xor ecx, ecx; xgetbv; ret
 
-llvm.initialize_all_targets()
-llvm.initialize_all_asmprinters()
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+# Feature: its entry and bit in Linux's auxiliary vector, and its sysctl on macOS.
+ARM_FEATURES = {
+    "fp-armv8": (_AT_HWCAP, 0, "floatingpoint"),
+    "neon": (_AT_HWCAP, 1, "neon"),
+    "crc": (_AT_HWCAP, 7, "armv8_crc32"),
+    "lse": (_AT_HWCAP, 8, "armv8_1_atomics"),
+    "fullfp16": (_AT_HWCAP, 10, "neon_fp16"),
+    "rdm": (_AT_HWCAP, 12, "arm.FEAT_RDM"),
+    "dotprod": (_AT_HWCAP, 20, "arm.FEAT_DotProd"),
+    "sve": (_AT_HWCAP, 22, "arm.FEAT_SVE"),
+    "i8mm": (_AT_HWCAP2, 13, "arm.FEAT_I8MM"),
+    "bf16": (_AT_HWCAP2, 14, "arm.FEAT_BF16"),
+}
 
 
 @dataclass(frozen=True)
@@ -33,54 +81,66 @@ class Machine:
     features: str
 
 
-@functools.cache
-def host_machine() -> Machine:
-    """Describe the processor that this process runs on."""
-    features = llvm.get_host_cpu_features().flatten()
-    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
-
-
-def compile_object(text: str, machine: Machine) -> bytes:
-    """Compile a module. Invalid IR is a fault of its generator, and raises RuntimeError."""
-    with _prepared_module(text, machine) as module:
-        return _target_machine(machine).emit_object(module)
-
-
-def assembly(text: str, machine: Machine) -> str:
-    """Return the code of `compile_object` in readable form."""
-    with _prepared_module(text, machine) as module:
-        return _target_machine(machine).emit_assembly(module)
-
-
-@contextmanager
-def _prepared_module(text: str, machine: Machine) -> Iterator[llvm.ModuleRef]:
-    # A context keeps every constant and type that it has seen, so each module gets its own.
-    with LLVM_LOCK, llvm.create_context() as context:
-        target = _target_machine(machine)
-        # The parser takes default alignments from the layout, so that cannot be set afterwards.
-        # With no line break here, errors give the line numbers of `text`.
-        header = f'target triple = "{machine.triple}" target datalayout = "{target.target_data}" '
-        with llvm.parse_assembly(header + text, context) as module:
-            module.verify()
-            # A run leaves callbacks to its own locals in the builder, which cannot be used again.
-            with (
-                llvm.PipelineTuningOptions() as tuning,
-                llvm.PassBuilder(target, tuning) as builder,
-            ):
-                _passes().run(module, builder)
-            yield module
+def is_arm() -> bool:
+    """Say whether this process runs 64-bit Arm code."""
+    return os.uname().machine in ("aarch64", "arm64")
 
 
 @functools.cache
-def _target_machine(machine: Machine) -> llvm.TargetMachine:
-    return llvm.Target.from_triple(machine.triple).create_target_machine(
-        machine.cpu, machine.features, opt=2, reloc="pic", codemodel="small"
+def host_features() -> frozenset[str]:
+    """Return LLVM's names for the extensions that this process may use, such as "avx2".
+
+    It covers the x86-64 levels v2 to v4 and the dot-product extensions. The processor or the
+    kernel is asked, not /proc/cpuinfo, which is slow and describes the host of an emulator.
+    """
+    if is_arm():
+        return _macos_arm_features() if sys.platform == "darwin" else _linux_arm_features()
+    return _x86_features() if os.uname().machine == "x86_64" else frozenset()
+
+
+def _x86_features() -> frozenset[str]:
+    protection = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
+    page = mmap.mmap(-1, mmap.PAGESIZE, flags=mmap.MAP_PRIVATE, prot=protection)
+    page.write(_CPUID + _XGETBV)
+    start = ctypes.addressof(ctypes.c_char.from_buffer(page))
+    run_cpuid = ctypes.CFUNCTYPE(None, ctypes.c_uint32, ctypes.c_uint32, ctypes.c_char_p)(start)
+    xgetbv = ctypes.CFUNCTYPE(ctypes.c_uint32)(start + len(_CPUID))
+
+    @functools.cache  # In a virtual machine each CPUID is a trap.
+    def cpuid(leaf: int, subleaf: int) -> tuple[int, ...]:
+        first_leaf = leaf & 0x8000_0000
+        if leaf != first_leaf and leaf > cpuid(first_leaf, 0)[0]:
+            return 0, 0, 0, 0
+        registers = ctypes.create_string_buffer(16)
+        run_cpuid(leaf, subleaf, registers)
+        return struct.unpack("4I", registers.raw)
+
+    saved = xgetbv() if cpuid(1, 0)[2] >> _OSXSAVE_BIT & 1 else 0
+    usable = dict(_X86_SCALAR)
+    for mask, features in (_SAVES_AVX, _X86_AVX), (_SAVES_AVX512, _X86_AVX512):
+        if saved & mask == mask:
+            usable |= features
+    return frozenset(
+        name
+        for name, (leaf, subleaf, register, bit) in usable.items()
+        if cpuid(leaf, subleaf)[register] >> bit & 1
     )
 
 
-@functools.cache
-def _passes() -> llvm.ModulePassManager:
-    """Return the one pass manager, since llvmlite never frees any."""
-    passes = llvm.ModulePassManager()
-    passes.add_sroa_pass()
-    return passes
+def _linux_arm_features() -> frozenset[str]:
+    getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
+    return frozenset(
+        name for name, (entry, bit, _) in ARM_FEATURES.items() if getauxval(entry) >> bit & 1
+    )
+
+
+def _macos_arm_features() -> frozenset[str]:
+    sysctl = ctypes.CDLL(None).sysctlbyname
+
+    def is_set(key: str) -> bool:
+        value, size = ctypes.c_int64(0), ctypes.c_size_t(8)
+        name = f"hw.optional.{key}".encode()
+        sysctl(name, ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0))
+        return value.value != 0
+
+    return frozenset(name for name, (_, _, key) in ARM_FEATURES.items() if is_set(key))

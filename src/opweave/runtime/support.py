@@ -14,8 +14,8 @@ import numpy as np
 from opweave import config
 from opweave.errors import CancelledError, UnsupportedError
 from opweave.runtime import cancel, pool
+from opweave.runtime.compiler import LLVM_LOCK, host_machine
 from opweave.runtime.library import Library
-from opweave.runtime.machine import LLVM_LOCK, host_machine
 
 _SOURCES = (
     "imports",

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from opweave import dtypes
 from opweave.dtypes import DType
-from opweave.runtime.machine import Machine, host_machine
+from opweave.runtime.compiler import host_machine
+from opweave.runtime.machine import Machine
 
 CACHE_LINE = 64
 
