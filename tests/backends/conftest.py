@@ -7,7 +7,7 @@ import opweave as ow
 from opweave.backends import cpu
 from opweave.backends.cpu import target
 from opweave.execution.dispatch import Dispatcher
-from opweave.execution.program import Options
+from opweave.execution.options import Options
 
 
 def emulated(real, cache_bytes):

@@ -12,7 +12,7 @@ import opweave as ow
 from opweave import operations as ops
 from opweave.errors import CancelledError
 from opweave.execution.dispatch import Dispatcher
-from opweave.execution.program import Options
+from opweave.execution.options import Options
 from opweave.runtime import cancel
 
 

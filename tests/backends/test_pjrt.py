@@ -24,7 +24,7 @@ from opweave.backends.pjrt.rules import RULES, has_rule
 from opweave.core.primitive import Primitive, origin
 from opweave.errors import CancelledError
 from opweave.execution.dispatch import Dispatcher
-from opweave.execution.program import Options
+from opweave.execution.options import Options
 from opweave.primitives import elementwise as ew
 from opweave.primitives import indexing, linalg, reduce, shape
 from opweave.runtime import cancel

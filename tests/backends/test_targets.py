@@ -10,7 +10,7 @@ from opweave.backends import cpu
 from opweave.backends.cpu.assembly import Assembly
 from opweave.backends.cpu.kernels import GENERATORS
 from opweave.backends.cpu.target import target_of
-from opweave.execution.program import trace_function
+from opweave.execution.tracing import trace_function
 from opweave.ir.types import TensorType
 from opweave.ir.verify import verify
 from opweave.passes.in_place import update_in_place

@@ -8,7 +8,7 @@ import pytest
 
 import opweave as ow
 from opweave.execution.dispatch import Dispatcher
-from opweave.execution.program import Options
+from opweave.execution.options import Options
 from opweave.expression import evaluation
 
 RECORDED = json.loads((Path(__file__).parents[1] / "fixtures" / "expressions.json").read_text())

@@ -8,7 +8,9 @@ from opweave import dtypes
 from opweave import operations as ops
 from opweave.errors import NotStaticError, OpweaveError
 from opweave.execution.lock import Lock
-from opweave.execution.program import Options, Program, trace_function
+from opweave.execution.options import Options
+from opweave.execution.stages import compile_program
+from opweave.execution.tracing import trace_function
 from opweave.frontends.tensorflow.registry import REGISTRY
 from opweave.ir import dims
 from opweave.ir.types import TensorType
@@ -31,7 +33,7 @@ def floats(*shape):
 
 
 def program(tracing):
-    return Program(tracing, Options(backend="numpy"), Lock())
+    return compile_program(tracing, Options(backend="numpy"), Lock())
 
 
 def summed_in_loop(term, turns):

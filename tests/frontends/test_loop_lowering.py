@@ -10,7 +10,7 @@ from opweave import config, dtypes
 from opweave import operations as ops
 from opweave.errors import FormatError, OpweaveError, UnsupportedError
 from opweave.execution.function import function
-from opweave.execution.program import trace_function
+from opweave.execution.tracing import trace_function
 from opweave.formats.graph import Endpoint, Function, FunctionRef, Node, parse_endpoint
 from opweave.frontends.tensorflow.frames import V1_OPS, functionalize
 from opweave.frontends.tensorflow.host import lists

@@ -8,7 +8,8 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.errors import OpweaveError
 from opweave.execution.dispatch import Dispatcher
-from opweave.execution.program import Options, trace_function
+from opweave.execution.options import Options
+from opweave.execution.tracing import trace_function
 from opweave.formats import protos
 from opweave.formats.graph import Node
 from opweave.frontends.tensorflow import lowerings  # noqa: F401

@@ -9,7 +9,7 @@ import pytest
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.primitive import origin
-from opweave.execution.program import trace_function
+from opweave.execution.tracing import trace_function
 from opweave.ir import dims
 from opweave.ir.graph import Node
 from opweave.ir.text import to_text

@@ -8,7 +8,7 @@ from opweave import operations as ops
 from opweave.core.variable import Variable
 from opweave.errors import DTypeError, NotStaticError
 from opweave.execution.function import function
-from opweave.execution.program import trace_function
+from opweave.execution.tracing import trace_function
 from opweave.ir.types import TensorType
 from opweave.ir.verify import verify
 from opweave.primitives.control import While

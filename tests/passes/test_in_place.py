@@ -5,7 +5,7 @@ import pytest
 
 from opweave import operations as ops
 from opweave.execution.function import function
-from opweave.execution.program import trace_function
+from opweave.execution.tracing import trace_function
 from opweave.ir.verify import verify
 from opweave.passes.in_place import update_in_place
 from opweave.primitives.control import While

@@ -5,7 +5,7 @@ import numpy as np
 import opweave as ow
 from opweave import dtypes
 from opweave import operations as ops
-from opweave.execution.program import trace_function
+from opweave.execution.tracing import trace_function
 from opweave.ir.types import TensorType
 from opweave.ir.verify import verify
 from opweave.passes.prepare import split_prepare

@@ -7,7 +7,7 @@ import pytest
 
 import opweave as ow
 from opweave.cli import main
-from opweave.execution.program import Options
+from opweave.execution.options import Options
 from opweave.frontends.model import Definition, Model
 from opweave.frontends.specs import Port
 from opweave.sql.evaluation import models

@@ -11,7 +11,9 @@ import opweave as ow
 from opweave import operations as ops
 from opweave.core.primitive import Primitive
 from opweave.execution.lock import Lock
-from opweave.execution.program import Options, Program, trace_function
+from opweave.execution.options import Options
+from opweave.execution.stages import compile_program
+from opweave.execution.tracing import trace_function
 from opweave.ir.types import TensorType
 from opweave.primitives import elementwise, indexing, linalg, reduce, shape
 from opweave.primitives.indexing import Gather
@@ -193,7 +195,7 @@ def test_gradients_compile_with_no_host_op(name):
     operands = CASES[name].draw(0)
     gradient = ow.grad(scalar_of(CASES[name].function), float_places(operands))
     tracing = trace_function(gradient, [TensorType(x.dtype, x.shape) for x in operands])
-    program = Program(tracing, Options(profile=True), Lock())
+    program = compile_program(tracing, Options(profile=True), Lock())
     for got, want in zip(program(*operands), gradient(*operands), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-10, atol=1e-12)
     assert all(kernel.native for kernel in program.kernels)

@@ -8,7 +8,9 @@ from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Call, producer
 from opweave.execution.lock import Lock
-from opweave.execution.program import Options, Program, trace_function
+from opweave.execution.options import Options
+from opweave.execution.stages import compile_program
+from opweave.execution.tracing import trace_function
 from opweave.ir import dims
 from opweave.ir.types import TensorType
 from opweave.ir.verify import verify
@@ -36,7 +38,7 @@ def differences(function, x):
 def compiled(function, *types):
     tracing = trace_function(function, types)
     verify(tracing.graph)
-    return Program(tracing, Options(profile=True), Lock())
+    return compile_program(tracing, Options(profile=True), Lock())
 
 
 @each_way

@@ -9,7 +9,7 @@ from opweave import dtypes
 from opweave.cli import options
 from opweave.cli.terminal import printable, show, show_json, show_table
 from opweave.errors import OpweaveError
-from opweave.execution.program import Options
+from opweave.execution.options import Options
 from opweave.frontends.loading import is_tflite
 from opweave.frontends.model import Model
 from opweave.frontends.specs import TensorSpec

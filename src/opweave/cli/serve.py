@@ -10,7 +10,7 @@ from typer.core import TyperCommand
 from opweave import extras
 from opweave.cli import options
 from opweave.cli.terminal import report
-from opweave.execution.program import Options
+from opweave.execution.options import Options
 
 _SWITCHES = ("--enable_batching", "--enable_model_warmup")
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}

@@ -16,16 +16,11 @@ from opweave.core.device import Device, common_device
 from opweave.core.tensor import Data, tensor_of
 from opweave.errors import NotStaticError, OpweaveError
 from opweave.execution.lock import Lock
+from opweave.execution.options import Options
 from opweave.execution.pattern import Arguments, Key, Pattern, key_of
-from opweave.execution.program import (
-    FlatFunction,
-    Interpreter,
-    Options,
-    Program,
-    StaleError,
-    decline,
-    trace_function,
-)
+from opweave.execution.program import Interpreter, Program, StaleError, decline
+from opweave.execution.stages import compile_program
+from opweave.execution.tracing import FlatFunction, trace_function
 from opweave.ir import dims
 from opweave.ir.dims import Dim
 from opweave.ir.types import TensorType
@@ -177,4 +172,6 @@ class Dispatcher:
     def _variant(self, arguments: Arguments, device: Device) -> _Variant:
         tracing = trace_function(self._function, arguments)
         options = replace(self.options, device=device)
-        return _Variant(Pattern(arguments), device, Program(tracing, options, self._state_lock))
+        return _Variant(
+            Pattern(arguments), device, compile_program(tracing, options, self._state_lock)
+        )

@@ -18,7 +18,8 @@ from opweave.errors import OpweaveError
 from opweave.execution import front
 from opweave.execution.dispatch import MAX_PROGRAMS, Dispatcher
 from opweave.execution.donation import donate
-from opweave.execution.program import Options, decline
+from opweave.execution.options import Options
+from opweave.execution.program import decline
 from opweave.execution.signature import Signature
 from opweave.execution.trace_log import TraceLog, name_arguments
 from opweave.operations import asarray

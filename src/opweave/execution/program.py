@@ -4,106 +4,31 @@ import importlib
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import optree
 
-from opweave import extras
 from opweave.backends.base import Backend, KernelTime, Runner, Shortcut
-from opweave.core import device as devices
-from opweave.core.device import HOST, Device, common_device, pjrt
+from opweave.core.device import HOST, Device
 from opweave.core.primitive import context
 from opweave.core.tensor import Data, Tensor, placed, tensor_of
-from opweave.core.trace import Trace
 from opweave.core.variable import Variable, transaction
 from opweave.dtypes import Array
-from opweave.errors import OpweaveError, suggest
+from opweave.errors import OpweaveError
 from opweave.execution import front
 from opweave.execution.lock import Lock
-from opweave.execution.pattern import Arguments
+from opweave.execution.options import BACKENDS, Options
 from opweave.execution.rows import commit_all, defer_scatters
+from opweave.execution.tracing import FlatFunction, Tracing
 from opweave.execution.weights import prepare_weights
-from opweave.ir.graph import Graph
-from opweave.ir.types import TensorType
 from opweave.passes.in_place import update_in_place
 from opweave.passes.prepare import split_prepare
 from opweave.passes.rewrite import rewrite
 
-# Takes tensors by position, and returns tensors nested in tuples, lists and dicts.
-FlatFunction: TypeAlias = Callable[..., Any]
-_BACKENDS = {
-    "native": "opweave.backends.cpu",
-    "numpy": "opweave.backends.reference",
-    "pjrt": "opweave.backends.pjrt",
-}
-
-
-@dataclass(frozen=True)
-class Options:
-    """`strict` turns off the rewrites that change low bits. `profile` times every kernel."""
-
-    backend: str = "native"
-    strict: bool = False
-    profile: bool = False
-    # The places of the arguments whose memory the caller gives up, for results to reuse.
-    donated: tuple[int, ...] = ()
-    # Work on any device but the host is PJRT's, whatever `backend` says.
-    device: Device = HOST
-
-    def __post_init__(self) -> None:
-        if self.backend not in _BACKENDS:
-            hint = suggest(str(self.backend), _BACKENDS)
-            raise OpweaveError(f"There is no back end {self.backend!r}.{hint}")
-        if self.backend == "pjrt":
-            extras.require("The PJRT back end", "pjrt")
-
-    @classmethod
-    def chosen(cls, backend: str, strict: bool, device: str | None = None) -> "Options":
-        """Take a user's choices for a model, whose device is settled when it is loaded."""
-        options = cls(backend, strict)
-        place = options.place() if device is None else devices.device(device)
-        if backend == ("pjrt" if place == HOST else "numpy"):
-            raise OpweaveError(f"The back end {backend!r} does not run on the device {place!r}.")
-        return options if place == HOST else cls("pjrt", strict, device=place)
-
-    def place(self, wanted: Device = HOST) -> Device:
-        """Return the device for a program whose operands want one. PJRT's default is its first."""
-        device = common_device([self.device, wanted])
-        return pjrt().default_device() if device == HOST and self.backend == "pjrt" else device
-
 
 class StaleError(Exception):
     """A variable no longer has the type that the program was traced with."""
-
-
-@dataclass(frozen=True)
-class Tracing:
-    """A function's graph. Its last inputs are the variables `read`, its last outputs `written`."""
-
-    graph: Graph
-    nesting: optree.PyTreeSpec
-    read: tuple[Variable, ...]
-    written: tuple[Variable, ...]
-    device: Device = HOST
-
-
-def trace_function(function: FlatFunction, arguments: Arguments) -> Tracing:
-    """Trace with these types. An array in their place is traced as a constant, and still passed."""
-    trace = Trace()
-    with trace.active():
-        tensors: list[Tensor] = []
-        for argument in arguments:
-            if isinstance(argument, TensorType):
-                tensors.append(trace.input(argument))
-            else:
-                trace.input(Tensor(argument).type)
-                tensors.append(Tensor(argument.copy()))
-        outputs, nesting = optree.tree_flatten(function(*tensors))
-        graph = trace.finish([*outputs, *trace.written.values()])
-    read, written = tuple(trace.variables), tuple(trace.written)
-    device = common_device([*trace.devices, *(variable.device for variable in read + written)])
-    return Tracing(graph, nesting, read, written, device)
 
 
 def decline(*arguments: Any) -> None:
@@ -136,7 +61,7 @@ class Program:
         graph, self._updates = defer_scatters(graph, old_values)
         if self._state:
             graph = rewrite(graph, [], changing={inputs[variable] for variable in self._state})
-        module = importlib.import_module(_BACKENDS[options.backend if device == HOST else "pjrt"])
+        module = importlib.import_module(BACKENDS[options.backend if device == HOST else "pjrt"])
         backend: Backend = module if device == HOST else module.DeviceBackend(device)
         self._tensor: Callable[[Any], Tensor] = Tensor if device == HOST else tensor_of
         prepare, run = split_prepare(backend.optimise(graph, options.strict))
@@ -229,3 +154,7 @@ class Interpreter:
                 return optree.tree_map(lambda x: placed(Tensor(np.array(x)), self._device), results)
             except MemoryError as error:
                 raise OpweaveError(f"There is not enough memory: {error}") from None
+
+
+def compile_program(tracing: Tracing, options: Options, state_lock: Lock) -> Program:
+    return Program(tracing, options, state_lock)

@@ -11,7 +11,7 @@ from opweave.core.primitive import context
 from opweave.core.tensor import Tensor, data_of, is_concrete
 from opweave.errors import OpweaveError, suggest
 from opweave.execution.dispatch import Dispatcher
-from opweave.execution.program import Options
+from opweave.execution.options import Options
 from opweave.expression import calls, constants, operators
 from opweave.expression.operators import Operand, typed
 from opweave.expression.syntax import Call, Chain, Token, Tree, Unary, located, parse

@@ -14,7 +14,8 @@ from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.errors import NotStaticError, OpweaveError
 from opweave.execution.lock import Lock
-from opweave.execution.program import Program, Tracing, trace_function
+from opweave.execution.program import Program
+from opweave.execution.tracing import Tracing, trace_function
 from opweave.frontends.model import Model
 
 # By the bytes in a real number: the error allowed relative to an element, and to the largest one.

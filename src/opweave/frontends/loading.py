@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from opweave.errors import OpweaveError
-from opweave.execution.program import Options
+from opweave.execution.options import Options
 from opweave.frontends.model import Model
 from opweave.frontends.tensorflow.loader import define
 from opweave.frontends.tensorflow.selection import read_source, select

@@ -18,7 +18,9 @@ from opweave.dtypes import Array
 from opweave.errors import OpweaveError, suggest
 from opweave.execution import front
 from opweave.execution.dispatch import MAX_PROGRAMS, Dispatcher
-from opweave.execution.program import Options, decline, trace_function
+from opweave.execution.options import Options
+from opweave.execution.program import decline
+from opweave.execution.tracing import trace_function
 from opweave.formats.graph import Endpoint, Function, Node
 from opweave.frontends import arguments
 from opweave.frontends.specs import Port, TensorSpec

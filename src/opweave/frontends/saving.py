@@ -14,7 +14,7 @@ from opweave.core.primitive import context
 from opweave.core.tensor import Tensor
 from opweave.errors import NotStaticError, OpweaveError, ShapeError, UnsupportedError
 from opweave.execution.function import Function
-from opweave.execution.program import FlatFunction, Tracing, trace_function
+from opweave.execution.tracing import FlatFunction, Tracing, trace_function
 from opweave.formats import writing
 from opweave.frontends.model import Model
 from opweave.frontends.specs import TensorSpec

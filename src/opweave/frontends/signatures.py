@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opweave.errors import OpweaveError
-from opweave.execution.program import Options
+from opweave.execution.options import Options
 from opweave.frontends.loading import is_tflite
 from opweave.frontends.model import Definition, Model
 from opweave.frontends.specs import Port, TensorSpec

@@ -13,7 +13,7 @@ from opweave.core.spec import TensorSpec
 from opweave.core.tensor import Tensor
 from opweave.errors import OpweaveError, ShapeError, UnsupportedError
 from opweave.execution.function import Function
-from opweave.execution.program import trace_function
+from opweave.execution.tracing import trace_function
 from opweave.execution.weights import prepare_weights
 from opweave.frontends.model import Model
 from opweave.ir.types import TensorType

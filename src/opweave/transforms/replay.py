@@ -10,7 +10,9 @@ from opweave import operations as ops
 from opweave.core.primitive import Const, Primitive, context, origin
 from opweave.core.tensor import Tensor
 from opweave.execution.lock import Lock
-from opweave.execution.program import Options, Program, trace_function
+from opweave.execution.options import Options
+from opweave.execution.stages import compile_program
+from opweave.execution.tracing import trace_function
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Expr, Symbol
 from opweave.ir.graph import Graph, Node, Value
@@ -123,7 +125,7 @@ def at_once(loop: Callable[[], _T]) -> _T:
     """Run a loop, eagerly as one NumPy program. Op by op, each write to a list would copy it."""
     if context.trace is not None:
         return loop()
-    return cast(_T, Program(trace_function(loop, []), Options("numpy"), Lock())())
+    return cast(_T, compile_program(trace_function(loop, []), Options("numpy"), Lock())())
 
 
 def is_unrepeatable(node: Node) -> bool:

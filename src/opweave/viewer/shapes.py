@@ -9,7 +9,7 @@ from opweave.core.tensor import Tensor
 from opweave.core.variable import Variable
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
-from opweave.execution.program import trace_function
+from opweave.execution.tracing import trace_function
 from opweave.formats.graph import Node
 from opweave.frontends.model import Model
 from opweave.frontends.tensorflow.registry import Ref

@@ -3,7 +3,7 @@ import pytest
 
 import opweave as ow
 from opweave import operations as ops
-from opweave.execution.program import trace_function
+from opweave.execution.tracing import trace_function
 from opweave.ir import dims
 from opweave.ir.types import TensorType
 from opweave.serve.models.rows import why_rows_may_mix

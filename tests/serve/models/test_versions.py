@@ -5,7 +5,7 @@ import pytest
 from frontends.graphs import node, placeholder, write
 from serve.models.support import SERVING, Server, exchange, swap_under_load, wait_until
 
-from opweave.execution.program import Options
+from opweave.execution.options import Options
 from opweave.formats import protos
 from opweave.serve.models import protocol
 from opweave.serve.models.servable import load_servable

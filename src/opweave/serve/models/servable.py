@@ -12,7 +12,7 @@ import numpy as np
 
 from opweave.dtypes import Array
 from opweave.errors import FormatError, OpweaveError, UnsupportedError, suggest
-from opweave.execution.program import Tracing, trace_function
+from opweave.execution.tracing import Tracing, trace_function
 from opweave.formats import protos
 from opweave.formats.tensors import encode_shape, encode_type
 from opweave.frontends.loading import load

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from opweave.execution.program import Options
+from opweave.execution.options import Options
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from opweave import dtypes
 from opweave.dtypes import Array, DType
 from opweave.errors import OpweaveError
-from opweave.execution.program import trace_function
+from opweave.execution.tracing import trace_function
 from opweave.formats import protos
 from opweave.frontends.model import Model
 from opweave.frontends.tensorflow.host import examples

@@ -15,7 +15,7 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.execution.dispatch import Dispatcher
-from opweave.execution.program import Options
+from opweave.execution.options import Options
 from opweave.sql.values import ARITHMETIC, COMPARISONS
 
 DTYPES = {"bool": np.dtype(bool), "int": dtypes.int64, "float": dtypes.float64}

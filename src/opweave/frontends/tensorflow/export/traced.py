@@ -11,7 +11,7 @@ from opweave import dtypes
 from opweave.core.variable import Variable
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError, UnsupportedError, quoted
-from opweave.execution.program import Tracing
+from opweave.execution.tracing import Tracing
 from opweave.formats import protos
 from opweave.formats.graph import Shape
 from opweave.formats.tensors import encode_tensor
