@@ -3,6 +3,7 @@ import gzip
 import io
 import itertools
 import json
+import os
 import random
 import threading
 import time
@@ -19,9 +20,11 @@ from opweave.sql.request import (
     JsonInput,
     JsonOutput,
     ParquetInput,
+    Request,
     ScanRange,
     SelectError,
 )
+from opweave.sql.response import respond
 
 ALL = "SELECT * FROM S3Object"
 LINES = JsonInput("LINES")
@@ -145,3 +148,42 @@ def test_threads_share_a_parquet_file_that_is_slow_to_seek():
     file = Slow(parquet(n=range(200)))
     result = ow.select("SELECT SUM(n) FROM S3Object", file, format="parquet").read_all()
     assert result[0].to_pylist() == [sum(range(200))]
+
+
+CHANGES = {
+    "cut": lambda file: file.truncate(100_000),
+    "cut at the reader's place": lambda file: file.truncate(2),
+    "rewritten": lambda file: file.write(b"b"),
+    "replaced by a longer one": lambda file: file.write(b"2\n" * 4_000_000),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_file_that_changes_under_a_query_fails_it(tmp_path, change):
+    (path := tmp_path / "a.csv").write_bytes(b"a\n" + b"1\n" * 3_000_000)
+    os.utime(path, (0, 0))
+    request = Request("SELECT COUNT(*) FROM S3Object", CsvInput("USE"), CsvOutput())
+    with path.open("rb") as file:
+        running = respond(request, file, {}, threading.Event())
+        with path.open("r+b") as writer:
+            CHANGES[change](writer)
+        with pytest.raises(SelectError, match="cut short or rewritten"):
+            list(running)
+
+
+def test_a_file_may_grow_or_be_replaced_by_renaming(tmp_path):
+    (path := tmp_path / "a.csv").write_bytes(b"a\n" + b"1\n" * 100_000)
+    request = Request("SELECT COUNT(*) FROM S3Object", CsvInput("USE"), CsvOutput())
+    with path.open("rb") as file:
+        running = respond(request, file, {}, threading.Event())
+        with path.open("ab") as writer:
+            writer.write(b"2\n")
+        (tmp_path / "new").touch()
+        (tmp_path / "new").replace(path)
+        assert b"".join(chunk.payload for chunk in running) == b"100001\n"
+
+
+def test_a_decimal_s_precision_and_scale_are_ignored_as_by_amazon(ask):
+    assert ask("SELECT CAST(a AS DECIMAL(10, 2)) FROM S3Object", "a\n1.005\n") == "1.005\n"
+    with pytest.raises(SelectError, match="Only DECIMAL"):
+        ask("SELECT CAST(a AS INT(10, 2)) FROM S3Object", "a\n1\n")

@@ -38,7 +38,7 @@ FAULTS = {
     "CAST('0x1F' AS INT)": "CastFailed",
     "CAST('1e99999999999999999999' AS DECIMAL)": "CastFailed",
     "blank + 1": "CastFailed",
-    "colour": "MissingHeaderName",
+    "colour": "MissingHeaders",
     "_0": "InvalidColumnIndex",
     "n, COUNT(*)": "UnsupportedSqlStructure",
     "*, n": "ParseAsteriskIsNotAloneInSelectList",

@@ -105,6 +105,7 @@ class _Run:
         with closing(self._outcomes(pieces)) as outcomes:
             for outcome in outcomes:
                 self._source.check_cancel()
+                self._source.state.check()
                 for result in outcome.results:
                     if plan.aggregates:
                         totals = merged(plan, totals, result)
@@ -118,6 +119,7 @@ class _Run:
                 records += outcome.records
                 if fault := outcome.fault:
                     raise SelectError(fault.code, f"{fault.message}\n  at record {records + 1}")
+        self._source.state.check()
         if not plan.aggregates:
             yield self._nothing
         elif is_share:

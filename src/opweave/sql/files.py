@@ -28,7 +28,7 @@ _ADVICE = {
     "if it is compressed, pass --compression.",
     "CSVParsingError": "If quotes are plain text here, pass --quote ''; "
     "if a backslash escapes them, pass --escape '\\'.",
-    "MissingHeaderName": "Write a name with spaces in double quotes, or give a position such as "
+    "MissingHeaders": "Write a name with spaces in double quotes, or give a position such as "
     "_2. If the header is not the first line, pass --skip or --no-header.",
     "CastFailed": "To pass over such rows, test the text first, as in WHERE n != ''.",
 }

@@ -1,6 +1,7 @@
 """Downloading and listing, and staying inside the served folder."""
 
 import datetime
+import http.client
 import itertools
 import os
 import random
@@ -126,7 +127,10 @@ def test_other_requests_get_s3_errors(server, bucket):
         ("PUT", "/k", (405, "MethodNotAllowed")),
         ("DELETE", "/k", (405, "MethodNotAllowed")),
         ("GET", "/k?acl", (405, "MethodNotAllowed")),
-        ("GET", "/k?partNumber=2", (405, "MethodNotAllowed")),
+        ("GET", "/k?uploadId=2", (405, "MethodNotAllowed")),
+        ("GET", "/k?partNumber=1", (206, b"k")),
+        ("GET", "/k?partNumber=2", (416, "InvalidPartNumber")),
+        ("GET", "/k?partNumber=0", (400, "InvalidArgument")),
         ("GET", "/k?versionId=3", (404, "NoSuchVersion")),
         ("GET", "/k?response-expires=%0a1%0a2", (400, "InvalidArgument")),
         ("GET", "/%ff", (400, "InvalidURI")),
@@ -136,3 +140,30 @@ def test_other_requests_get_s3_errors(server, bucket):
     ]:
         assert server.ask(f"/{bucket.name}{target}", method) == answer, target
     assert (bucket / "k").read_bytes() == b"k"
+
+
+def test_buckets_are_listed_by_prefix_and_in_pages(s3, root):
+    names = ["paged-a", "paged-b", "paged-c"]
+    for name in [*names, "pagoda"]:
+        (root / name).mkdir()
+    pages = list(s3.get_paginator("list_buckets").paginate(Prefix="paged-", MaxBuckets=2))
+    assert [[each["Name"] for each in page["Buckets"]] for page in pages] == [names[:2], names[2:]]
+    assert pages[0]["Prefix"] == "paged-" and len(pages[0]["Owner"]["ID"]) == 64
+
+
+def test_the_second_listing_has_owners_only_on_request(s3, bucket):
+    fill(bucket, ["k"])
+    assert "Owner" in s3.list_objects(Bucket=bucket.name)["Contents"][0]
+    assert "Owner" not in s3.list_objects_v2(Bucket=bucket.name)["Contents"][0]
+    assert "Owner" in s3.list_objects_v2(Bucket=bucket.name, FetchOwner=True)["Contents"][0]
+
+
+def test_a_download_fails_if_the_file_is_rewritten_under_it(server, bucket):
+    (bucket / "k").write_bytes(bytes(48 << 20))
+    with server.connect() as connection:
+        connection.request("GET", f"/{bucket.name}/k")
+        response = connection.getresponse()
+        with (bucket / "k").open("r+b") as file:
+            file.write(b"new")
+        with pytest.raises(http.client.IncompleteRead):
+            response.read()

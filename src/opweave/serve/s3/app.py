@@ -1,6 +1,7 @@
 """The ASGI application: who may ask, and which operation a request means."""
 
 import functools
+import logging
 import re
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -20,14 +21,13 @@ from opweave.serve.s3.download import download
 from opweave.serve.s3.faults import S3Error, as_s3_error
 from opweave.serve.s3.query import Query, stream
 from opweave.serve.s3.store import Store
-from opweave.sql.request import MAX_EXPRESSION_BYTES
+from opweave.sql.request import MAX_EXPRESSION_BYTES, SelectError
 
 # Escaping can make an expression six times as long.
 MAX_BODY_BYTES = 8 * MAX_EXPRESSION_BYTES
 MAX_RUNNING_QUERIES = 16
 # Any other parameter without a value names an operation, as in `?acl`.
 _MAY_BE_EMPTY = ("prefix", "delimiter", "marker", "start-after", "continuation-token")
-_OF_UPLOADS = ("partNumber", "uploadId")
 
 
 class Application:
@@ -56,7 +56,11 @@ class Application:
                 fault = as_s3_error(error)
                 details = {"Code": fault.code, "Message": fault.message}
                 response = _xml(document("Error", details, namespace=None), fault.status)
-            await response(scope, receive, send)
+            try:
+                await response(scope, receive, send)
+            except SelectError as error:
+                # The server then drops the connection, and the client finds the body too short.
+                logging.getLogger(__name__).warning("%r: %s", request.url.path, error)
 
     def _authorize(self, request: Request) -> None:
         if self._keys:
@@ -84,14 +88,14 @@ class Application:
             self._store.require_bucket(bucket)
             return _xml(document("LocationConstraint", ""))
         for name, value in query.items():
-            if name in _OF_UPLOADS or not (value or name in _MAY_BE_EMPTY):
+            if name == "uploadId" or not (value or name in _MAY_BE_EMPTY):
                 raise S3Error("MethodNotAllowed", f"This server does not support ?{name}.")
         if query.get("versionId", "null") != "null":
             raise S3Error("NoSuchVersion", "This server keeps no versions.")
         if key:
             return download(request, key, files.enter_context(self._store.open(bucket, key)))
         if not bucket:
-            return _xml(listing.list_buckets(self._store))
+            return _xml(listing.list_buckets(self._store, query))
         if request.method == "HEAD":
             self._store.require_bucket(bucket)
             return Response()

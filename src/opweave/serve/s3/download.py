@@ -12,8 +12,10 @@ from starlette.responses import Response, StreamingResponse
 
 from opweave.serve.s3.faults import S3Error
 from opweave.serve.s3.store import etag
+from opweave.sql.readers.stability import FileState
 
 _BLOCK_BYTES = 1024 * 1024
+_MAX_PARTS = 10_000
 _RANGE = re.compile(r"bytes=([0-9]{0,30})-([0-9]{0,30})")
 # A parameter such as `response-content-type` replaces the header.
 _REPLACEABLE = (
@@ -28,7 +30,7 @@ _REPLACEABLE = (
 
 def download(request: Request, key: str, file: BinaryIO) -> Response:
     """The file must stay open until the response has been sent."""
-    status = os.fstat(file.fileno())
+    state, status = FileState(file), os.fstat(file.fileno())
     tag, modified = etag(status), int(status.st_mtime)
     headers = {"etag": tag, "last-modified": formatdate(modified, usegmt=True)}
     if _same_version(request.headers, "if-match", "if-unmodified-since", tag, modified) is False:
@@ -36,7 +38,11 @@ def download(request: Request, key: str, file: BinaryIO) -> Response:
     if _same_version(request.headers, "if-none-match", "if-modified-since", tag, modified):
         return Response(status_code=304, headers=headers)
     part = None
-    if request.headers.get("if-range", tag) in headers.values():
+    if "partNumber" in request.query_params:
+        _check_only_part(request)
+        part = range(status.st_size)
+        headers["x-amz-mp-parts-count"] = "1"
+    elif request.headers.get("if-range", tag) in headers.values():
         part = _requested_part(request.headers.get("range", ""), status.st_size)
     if part:
         headers["content-range"] = f"bytes {part.start}-{part.stop - 1}/{status.st_size}"
@@ -51,7 +57,18 @@ def download(request: Request, key: str, file: BinaryIO) -> Response:
     code = 206 if part else 200
     if request.method == "HEAD":
         return Response(status_code=code, headers=headers)
-    return StreamingResponse(_blocks(file, span), code, headers)
+    return StreamingResponse(_blocks(file, span, state), code, headers)
+
+
+def _check_only_part(request: Request) -> None:
+    """Every object is one part, as its ETag says."""
+    number = request.query_params["partNumber"]
+    if not re.fullmatch("[0-9]{1,5}", number) or not 1 <= int(number) <= _MAX_PARTS:
+        raise S3Error("InvalidArgument", f"partNumber must be from 1 to {_MAX_PARTS}.")
+    if "range" in request.headers:
+        raise S3Error("InvalidRequest", "A request cannot have both Range and partNumber.")
+    if int(number) > 1:
+        raise S3Error("InvalidPartNumber", "The object has only one part.")
 
 
 def _same_version(
@@ -93,7 +110,9 @@ def _replacements(query: Mapping[str, str]) -> dict[str, str]:
     return headers
 
 
-def _blocks(file: BinaryIO, span: range) -> Iterator[bytes]:
+def _blocks(file: BinaryIO, span: range, state: FileState) -> Iterator[bytes]:
     file.seek(span.start)
     for start in span[::_BLOCK_BYTES]:
-        yield file.read(min(_BLOCK_BYTES, span.stop - start))
+        block = file.read(min(_BLOCK_BYTES, span.stop - start))
+        state.check()
+        yield block

@@ -17,6 +17,7 @@ _STATUSES = {
     "NoSuchVersion": 404,
     "MethodNotAllowed": 405,
     "PreconditionFailed": 412,
+    "InvalidPartNumber": 416,
     "InvalidRange": 416,
 }
 

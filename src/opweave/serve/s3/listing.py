@@ -1,6 +1,7 @@
 """ListBuckets, and both versions of ListObjects."""
 
 import base64
+import hashlib
 import itertools
 import os
 import re
@@ -14,11 +15,29 @@ from opweave.serve.s3.faults import S3Error
 from opweave.serve.s3.store import Store, etag
 
 MAX_KEYS = 1000
+MAX_BUCKETS = 10_000
+# An ID has the form of a canonical user's. Files have no owner that S3 would know.
+_OWNER = {"ID": hashlib.sha256(b"opweave").hexdigest(), "DisplayName": "opweave"}
 
 
-def list_buckets(store: Store) -> bytes:
-    buckets = [{"Name": name, "CreationDate": _time(status)} for name, status in store.buckets()]
-    return document("ListAllMyBucketsResult", {"Buckets": {"Bucket": buckets}})
+def list_buckets(store: Store, query: Mapping[str, str]) -> bytes:
+    limit = query.get("max-buckets", str(MAX_BUCKETS))
+    if not re.fullmatch(r"[0-9]{1,5}", limit) or not 1 <= int(limit) <= MAX_BUCKETS:
+        raise S3Error("InvalidArgument", f"max-buckets must be from 1 to {MAX_BUCKETS}.")
+    prefix, after = query.get("prefix", ""), _decode_token(query.get("continuation-token", ""))
+    found = [
+        {"Name": name, "CreationDate": _time(status)}
+        for name, status in store.buckets()
+        if name.startswith(prefix) and name > after
+    ]
+    page = found[: int(limit)]
+    result = {
+        "Owner": _OWNER,
+        "Buckets": {"Bucket": page},
+        "ContinuationToken": _encode_token(page[-1]["Name"]) if page != found else None,
+        "Prefix": prefix or None,
+    }
+    return document("ListAllMyBucketsResult", result)
 
 
 def list_objects(store: Store, bucket: str, query: Mapping[str, str]) -> bytes:
@@ -40,6 +59,7 @@ def list_objects(store: Store, bucket: str, query: Mapping[str, str]) -> bytes:
     found = list(itertools.islice(_entries(store, bucket, prefix, delimiter, after), count + 1))
     page = found[:count]
     last = page[-1][0] if page and len(found) > count else None
+    owner = _OWNER if not second_version or query.get("fetch-owner", "").lower() == "true" else None
     result: dict[str, Any] = {
         "Name": bucket,
         "Prefix": shown(prefix),
@@ -47,7 +67,11 @@ def list_objects(store: Store, bucket: str, query: Mapping[str, str]) -> bytes:
         "MaxKeys": count,
         "EncodingType": encoding,
         "IsTruncated": last is not None,
-        "Contents": [{"Key": shown(key), **_details(status)} for key, status in page if status],
+        "Contents": [
+            {"Key": shown(key), **_details(status), "Owner": owner}
+            for key, status in page
+            if status
+        ],
         "CommonPrefixes": [{"Prefix": shown(name)} for name, status in page if not status],
     }
     if second_version:
@@ -55,11 +79,15 @@ def list_objects(store: Store, bucket: str, query: Mapping[str, str]) -> bytes:
             "KeyCount": len(page),
             "StartAfter": shown(start),
             "ContinuationToken": token,
-            "NextContinuationToken": last and base64.urlsafe_b64encode(last.encode()).decode(),
+            "NextContinuationToken": last and _encode_token(last),
         }
     else:
         result |= {"Marker": shown(after), "NextMarker": shown(last)}
     return document("ListBucketResult", result)
+
+
+def _encode_token(name: str) -> str:
+    return base64.urlsafe_b64encode(name.encode()).decode()
 
 
 def _decode_token(token: str) -> str:

@@ -151,11 +151,15 @@ class _Builder(lark.Transformer):
         call = Call(str(name), is_named=True, labels=labels, args=args)
         return Pick(steps, args=(call,)) if steps else call
 
-    def cast(self, x: Node, name: Token) -> Node:
+    def cast(self, x: Node, name: Token, precision: Token | None, scale: Token | None) -> Node:
+        """Amazon documents that it ignores a DECIMAL's precision and scale."""
         kind = _TYPE_SYNONYMS.get(name.lower(), name.lower())
         if kind not in values.CASTS:
             hint = suggest(name.upper(), map(str.upper, values.CASTS))
             raise SelectError("ParseExpectedTypeName", f"There is no type {name}.{hint}")
+        if precision and not (kind == "decimal" and f"{precision}{scale}".isdecimal()):
+            message = "Only DECIMAL takes a precision and a scale, which are whole numbers."
+            raise SelectError("ParseInvalidTypeParam", message)
         return _call(f"cast as {kind}", x)
 
     def extract(self, part: Token, x: Node) -> Node:

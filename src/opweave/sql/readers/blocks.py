@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from opweave.sql.readers.stability import FileState
 from opweave.sql.request import MAX_RECORD_BYTES, ScanRange, SelectError
 
 DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {"GZIP": gzip.open, "BZIP2": bz2.open}
@@ -38,6 +39,9 @@ class Source:
     check_header: Callable[..., None] | None = None
     scanned: int = 0
     processed: int = 0
+
+    def __post_init__(self) -> None:
+        self.state = FileState(self.file)
 
     @property
     def is_large(self) -> bool:

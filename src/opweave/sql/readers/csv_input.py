@@ -66,7 +66,7 @@ def _place(steps: Steps, header: list[str]) -> int:
         hint = (
             suggest(key.name, header) if header else " With no header, they are _1, _2 and so on."
         )
-        raise SelectError("MissingHeaderName", f"There is no column {key.name!r}.{hint}")
+        raise SelectError("MissingHeaders", f"There is no column {key.name!r}.{hint}")
     return header.index(name)
 
 

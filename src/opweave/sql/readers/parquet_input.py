@@ -85,7 +85,7 @@ class _File:
         name = values.find_name(key, names)
         if name is None and self._source.suits_a_person:
             message = f"There is no column {key.name!r}.{suggest(key.name, names)}"
-            raise SelectError("MissingHeaderName", message)
+            raise SelectError("MissingHeaders", message)
         return name
 
     def pieces(self) -> Iterator[Piece]:
