@@ -14,7 +14,7 @@ from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.errors import NotStaticError, OpweaveError
 from opweave.execution.lock import Lock
-from opweave.execution.program import Program
+from opweave.execution.stages import compile_program
 from opweave.execution.tracing import Tracing, trace_function
 from opweave.frontends.model import Model
 
@@ -53,7 +53,7 @@ def find_divergence(model: Model, inputs: Mapping[str, Any]) -> Divergence | Non
 
     def difference_after(last: int) -> str | None:
         part = _first_nodes(tracing, last + 1)
-        programs = (Program(part, each._options, Lock()) for each in (compiled, reference))
+        programs = (compile_program(part, each._options, Lock()) for each in (compiled, reference))
         return _difference(name, *(_leaves(program(*arrays)) for program in programs))
 
     # Making every value an output would undo the fusion in which a fault may lie, so bisect.
