@@ -35,14 +35,15 @@ HANDED_OUT = [
     "core.device.Device",
     "core.tensor.Tensor",
     "execution.function.Function",
-    "frontends.model.Model",
+    "models.model.Model",
     "frontends.tensorflow.catalog.OpInfo",
     "frontends.tensorflow.export.named.GraphFunction",
     "frontends.tensorflow.export.named.GraphTensor",
+    "models.specs.KernelProfile",
     "parallel.handle.Handle",
 ]
 # These have no underscore only because other modules of the package use them.
-INTERNAL = {"GraphTensor.endpoint", "Tensor.type"}
+INTERNAL = {"GraphTensor.endpoint", "Model.flatten", "Model.instance", "Model.trace", "Tensor.type"}
 # The special methods that give a caller nothing to rely on.
 _MACHINERY = re.compile(
     "__(init|post_init|slots|repr|str|hash|del|get|[gs]etstate|setitem|array_priority)__"

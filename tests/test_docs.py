@@ -10,7 +10,7 @@ from unittest import mock
 
 import pytest
 
-from opweave.frontends.tensorflow.registry import REGISTRY
+from opweave.frontends.graph.registry import REGISTRY
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^ *```python\n(.*?)^ *```", re.MULTILINE | re.DOTALL)

@@ -44,7 +44,7 @@ def compare(model, arrays, batch):
         same = (got == want) | (np.isnan(got) & np.isnan(want))
         scale = np.abs(want[np.isfinite(want)]).max(initial=1e-30)
         errors.append(np.abs(got[~same] - want[~same]).max(initial=0) / scale)
-    kernels = model._dispatch.program_for(model._arrays(inputs)).kernels
+    kernels = model.instance.dispatch.program_for(model.flatten(inputs)).kernels
     return np.max(errors), [kernel for kernel in kernels if not kernel.native]
 
 

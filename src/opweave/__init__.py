@@ -17,9 +17,9 @@ from opweave.errors import (
 )
 from opweave.execution.function import function
 from opweave.frontends.loading import load
-from opweave.frontends.model import Model
-from opweave.frontends.specs import RaggedTensor, SparseTensor, TensorSpec
 from opweave.frontends.tensorflow.catalog import ops, register_op
+from opweave.models.model import Model
+from opweave.models.specs import RaggedTensor, SparseTensor, TensorSpec
 
 # What running a model does not need is imported on first use: these modules, and these names.
 _LAZY_MODULES = ["nn", "random", "raw", "train"]

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from opweave.errors import suggest
+from opweave.frontends.graph.registry import REGISTRY
 from opweave.frontends.tensorflow.direct import call_op
-from opweave.frontends.tensorflow.registry import REGISTRY
 
 
 def __getattr__(name: str) -> Callable[..., Any]:

@@ -11,7 +11,7 @@ from opweave.execution.lock import Lock
 from opweave.execution.options import Options
 from opweave.execution.stages import compile_program
 from opweave.execution.tracing import trace_function
-from opweave.frontends.tensorflow.registry import REGISTRY
+from opweave.frontends.graph.registry import REGISTRY
 from opweave.ir import dims
 from opweave.ir.types import TensorType
 from opweave.primitives.checks import ToDim

@@ -7,7 +7,7 @@ import pytest
 from frontends.graphs import ROOT, call, function, listed, node, placeholder, write
 
 import opweave as ow
-from opweave.frontends.tensorflow.registry import REGISTRY
+from opweave.frontends.graph.registry import REGISTRY
 
 both_backends = pytest.mark.parametrize("backend", ["numpy", "native"])
 

@@ -12,9 +12,9 @@ from opweave.errors import FormatError, OpweaveError, UnsupportedError
 from opweave.execution.function import function
 from opweave.execution.tracing import trace_function
 from opweave.formats.graph import Endpoint, Function, FunctionRef, Node, parse_endpoint
-from opweave.frontends.tensorflow.frames import V1_OPS, functionalize
+from opweave.frontends.graph.frames import V1_OPS, functionalize
+from opweave.frontends.graph.interpreter import Scope
 from opweave.frontends.tensorflow.host import lists
-from opweave.frontends.tensorflow.interpreter import Scope
 from opweave.ir.types import TensorType
 from opweave.passes.in_place import update_in_place
 from opweave.primitives.control import While

@@ -7,7 +7,7 @@ from opweave import dtypes
 from opweave import operations as ops
 from opweave.core import known
 from opweave.execution.tracing import trace_function
-from opweave.frontends.tensorflow.registry import REGISTRY
+from opweave.frontends.graph.registry import REGISTRY
 from opweave.ir import dims
 from opweave.ir.types import TensorType
 

@@ -13,7 +13,7 @@ import opweave as ow
 import opweave.frontends.tensorflow.lowerings
 from opweave import operations as ops
 from opweave.core.variable import Variable
-from opweave.frontends.tensorflow.registry import REGISTRY
+from opweave.frontends.graph.registry import REGISTRY
 
 
 def run(op, *inputs, **attrs):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import opweave as ow
-from opweave.frontends.tensorflow.frames import V1_OPS
-from opweave.frontends.tensorflow.registry import REGISTRY
+from opweave.frontends.graph.frames import V1_OPS
+from opweave.frontends.graph.registry import REGISTRY
 
 X = np.float32([[3, 1, 2], [0, 5, 4]])
 

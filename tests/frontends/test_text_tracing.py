@@ -12,10 +12,10 @@ from opweave.execution.options import Options
 from opweave.execution.tracing import trace_function
 from opweave.formats import protos
 from opweave.formats.graph import Node
+from opweave.frontends.graph.interpreter import Scope
+from opweave.frontends.graph.registry import REGISTRY
 from opweave.frontends.tensorflow import lowerings  # noqa: F401
 from opweave.frontends.tensorflow.host.strings import distinct
-from opweave.frontends.tensorflow.interpreter import Scope
-from opweave.frontends.tensorflow.registry import REGISTRY
 from opweave.ir import dims
 from opweave.ir.types import TensorType
 

@@ -8,8 +8,10 @@ import pytest
 import opweave as ow
 from opweave.cli import main
 from opweave.execution.options import Options
-from opweave.frontends.model import Definition, Model
-from opweave.frontends.specs import Port
+from opweave.models.definition import Definition
+from opweave.models.instance import Instance
+from opweave.models.model import Model
+from opweave.models.specs import Port
 from opweave.sql.evaluation import models
 from opweave.sql.writers import tables
 
@@ -19,7 +21,7 @@ COLUMN = ow.TensorSpec(np.float32, (None,))
 
 def model(function, inputs, outputs):
     ports = [{name: Port.dense(spec) for name, spec in side.items()} for side in (inputs, outputs)]
-    return Model(Definition(lambda _, parts: function(*parts), *ports), Options("numpy"))
+    return Model(Instance(Definition(lambda _, parts: function(*parts), *ports), Options("numpy")))
 
 
 def select(sql, data=TABLE, **options):

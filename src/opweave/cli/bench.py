@@ -8,18 +8,17 @@ import numpy as np
 from typer import Option
 
 from opweave import config
-from opweave.backends.base import KernelTime
 from opweave.cli import options
 from opweave.cli.inputs import read_inputs
 from opweave.cli.terminal import report, show, show_json, show_table
 from opweave.core.device import HOST
 from opweave.dtypes import Array
 from opweave.frontends.loading import load
-from opweave.frontends.model import Model
-from opweave.frontends.samples import random_inputs
-from opweave.frontends.specs import TensorSpec
+from opweave.models.model import Model
+from opweave.models.samples import random_inputs
+from opweave.models.specs import KernelProfile, TensorSpec
 
-_MIN_CALLS, _MAX_CALLS, _PROFILED_CALLS = 3, 100_000, 100
+_MIN_CALLS, _MAX_CALLS = 3, 100_000
 _SHOWN_NODES = 3
 
 Seconds = Annotated[float, Option(min=0, help="How long to keep calling the model.")]
@@ -58,26 +57,24 @@ def bench(
     )
     load_time = time.perf_counter() - start
     inputs = read_inputs(files, model.inputs) if files else _random_inputs(model, size)
-    arrays = model._arrays(inputs)
+    arrays = model.flatten(inputs)
     if len(arrays) == len(model.inputs):  # Time the model, and not the conversion of lists.
         inputs = dict(zip(model.inputs, arrays, strict=True))
     (first_call,) = _time_calls(model, inputs, 1, 0)
     times = _time_calls(model, inputs, _MAX_CALLS, seconds)
     least, median, slow = np.percentile(times, [0, 50, 90]).tolist()
 
-    profiled = model._with_options(profile=True)
-    profiled_calls = len(_time_calls(profiled, inputs, _PROFILED_CALLS, seconds))
-    kernels = [k for k in profiled._dispatch.program_for(arrays).kernels if k.calls or not k.native]
+    kernels = [k for k in model.profile(inputs, seconds=seconds) if k.runs or not k.native]
     kernels.sort(key=lambda kernel: -kernel.seconds)
     measured = {
-        "backend": model._options.backend,
-        "device": model._options.device,
+        "backend": model.instance.options.backend,
+        "device": model.instance.options.device,
         "threads": config.thread_count(),
         "load_seconds": load_time,
         "compile_seconds": max(first_call - median, 0),
         "calls": len(times),
         "latency_seconds": {"min": least, "median": median, "p90": slow},
-        "kernels": [_per_call(kernel, profiled_calls) for kernel in kernels],
+        "kernels": list(map(_kernel_to_json, kernels)),
     }
     if as_json:
         show_json(measured)
@@ -102,16 +99,16 @@ def _random_inputs(model: Model, size: int) -> dict[str, Array]:
     return inputs
 
 
-def _per_call(kernel: KernelTime, calls: int) -> dict[str, Any]:
+def _kernel_to_json(kernel: KernelProfile) -> dict[str, Any]:
     has_rate = kernel.flops and kernel.seconds
     return {
         "kind": kernel.kind,
         "result": kernel.result,
         "native": kernel.native,
-        "runs": kernel.calls / calls,
-        "seconds": kernel.seconds / calls,
+        "runs": kernel.runs,
+        "seconds": kernel.seconds,
         "gflops_per_second": kernel.flops / kernel.seconds / 1e9 if has_rate else None,
-        "nodes": list(dict.fromkeys(kernel.nodes)),
+        "nodes": list(kernel.nodes),
     }
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from opweave.errors import FormatError, OpweaveError, quoted
-from opweave.frontends.specs import RaggedTensor, SparseTensor, TensorSpec
+from opweave.models.specs import RaggedTensor, SparseTensor, TensorSpec
 
 _NUMPY_STARTS = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")
 _NUMPY_ERRORS = (

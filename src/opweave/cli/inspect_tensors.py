@@ -1,13 +1,17 @@
 """The tensors of a TFLite model, with their scales and zero points, for `opweave inspect`."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opweave import dtypes
 from opweave.cli.terminal import show, show_table
 from opweave.dtypes import Array
 from opweave.formats.graph import Handle
-from opweave.formats.tflite import TensorInfo
+
+if TYPE_CHECKING:
+    from opweave.formats.tflite import TensorInfo
 
 
 def tensor_to_json(info: TensorInfo) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from opweave.frontends.loading import load
-from opweave.frontends.model import Model
+from opweave.models.model import Model
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A SavedModel, GraphDef or .tflite.")]
 InputFiles = Annotated[

@@ -17,7 +17,7 @@ from opweave.cli.terminal import printable, show
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
-from opweave.frontends.specs import RaggedTensor
+from opweave.models.specs import RaggedTensor
 
 
 def show_results(results: Mapping[str, Any]) -> None:

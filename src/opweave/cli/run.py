@@ -10,9 +10,9 @@ from opweave.cli.inputs import read_inputs
 from opweave.cli.results import check_destination, show_results, to_json, write_results
 from opweave.cli.terminal import report
 from opweave.errors import OpweaveError
-from opweave.frontends.compare import compiled_name, find_divergence
 from opweave.frontends.loading import load
 from opweave.frontends.stablehlo import to_stablehlo
+from opweave.models.compare import compiled_name, find_divergence
 
 Output = Annotated[Path | None, Option("--output", "-o", help="Write a .npz or .json file.")]
 Check = Annotated[bool, Option("--check", help="Run both back ends, and fail where they part.")]
@@ -56,8 +56,8 @@ def run(
     inputs = read_inputs(files or (), model.inputs)
     if stablehlo:
         # Converted, the lists from a JSON file are inputs and not constants.
-        parts = iter(model._arrays(inputs))
-        ports = model._definition.inputs.items()
+        parts = iter(model.flatten(inputs))
+        ports = model.instance.inputs.items()
         print(to_stablehlo(model, {name: port.assemble(parts) for name, port in ports}), end="")
         return
     if check:

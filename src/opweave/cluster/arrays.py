@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from opweave.dtypes import Array
 from opweave.errors import FormatError, OpweaveError, quoted
-from opweave.frontends.model import Model
+from opweave.models.model import Model
 from opweave.sql.engine import Rows
 from opweave.sql.evaluation import models
 from opweave.sql.writers import tables

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from opweave.cluster import arrays
 from opweave.errors import OpweaveError, suggest
 from opweave.frontends.loading import load
-from opweave.frontends.model import Model
+from opweave.models.model import Model
 from opweave.sql import files
 from opweave.sql.evaluation import examples
 from opweave.sql.evaluation.analysis import Plan, analyse

@@ -9,7 +9,7 @@ from opweave.cluster import arrays, parts
 from opweave.cluster.job import MODEL, Job
 from opweave.cluster.sources import Source
 from opweave.errors import OpweaveError
-from opweave.frontends.model import Model
+from opweave.models.model import Model
 from opweave.sql import engine, files
 from opweave.sql.evaluation.aggregates import Partial
 from opweave.sql.writers import tables

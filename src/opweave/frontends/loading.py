@@ -6,9 +6,9 @@ from pathlib import Path
 
 from opweave.errors import OpweaveError
 from opweave.execution.options import Options
-from opweave.frontends.model import Model
-from opweave.frontends.tensorflow.loader import define
-from opweave.frontends.tensorflow.selection import read_source, select
+from opweave.frontends.interface import Choice, read_model_file
+from opweave.models.instance import Instance
+from opweave.models.model import Model
 from opweave.runtime import collector
 
 
@@ -35,19 +35,10 @@ def load(
     options = Options.chosen(backend, strict, device)
     if not isinstance(path, str | os.PathLike) or "\0" in os.fspath(path):
         raise OpweaveError(f"A model is loaded from a path, which {path!r:.60} is not.")
-    ends = _names("inputs", inputs), _names("outputs", outputs)
+    choice = Choice(signature, _names("inputs", inputs), _names("outputs", outputs), floats)
     with collector.paused():
-        if is_tflite(Path(path)):
-            from opweave.frontends.tflite import loader
-
-            plan = loader.Plan(loader.Source(Path(path), tags), signature, *ends)
-            return Model(plan.define(floats=floats), options)
-        source = read_source(Path(path), _names("tags", tags))
-        return Model(define(source, select(source, signature, *ends)), options)
-
-
-def is_tflite(path: Path) -> bool:
-    return path.suffix.lower() == ".tflite" and not os.path.isdir(path)
+        file = read_model_file(Path(path), _names("tags", tags))
+        return Model(Instance(file.define(choice), options), file.signatures)
 
 
 def _names(option: str, value: str | Iterable[str] | None) -> list[str] | None:

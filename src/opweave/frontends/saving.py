@@ -16,8 +16,6 @@ from opweave.errors import NotStaticError, OpweaveError, ShapeError, Unsupported
 from opweave.execution.function import Function
 from opweave.execution.tracing import FlatFunction, Tracing, trace_function
 from opweave.formats import writing
-from opweave.frontends.model import Model
-from opweave.frontends.specs import TensorSpec
 from opweave.frontends.tensorflow.declared import as_dtype
 from opweave.frontends.tensorflow.export import encoding
 from opweave.frontends.tensorflow.export.cutting import Cut
@@ -28,6 +26,8 @@ from opweave.frontends.tensorflow.export.verbatim import keeping_host_ops
 from opweave.frontends.tensorflow.loader import Origin
 from opweave.ir import dims
 from opweave.ir.types import TensorType
+from opweave.models.model import Model
+from opweave.models.specs import TensorSpec
 from opweave.operations import asarray
 
 _INPUTS = (TensorSpec, Tensor, np.ndarray, np.generic)
@@ -66,7 +66,7 @@ def save(what: Any, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) 
 
 
 def _save_model(model: Model, path: Path) -> None:
-    definition, freeze = model._definition, writing.is_graph_path(path)
+    definition, freeze = model.instance.definition, writing.is_graph_path(path)
     origin = definition.origin
     if isinstance(origin, Origin) and origin.source.saved is None:
         cut = Cut(origin.source.graph, origin.selection)
@@ -76,7 +76,7 @@ def _save_model(model: Model, path: Path) -> None:
             saved = encoding.encode_saved_model(cut.graph_def(), cut.signature())
             writing.write_saved_model(path, saved, {})
     elif isinstance(origin, Origin) and not freeze:
-        saved, tensors = updated_model(origin, definition.resources, model._resources)
+        saved, tensors = updated_model(origin, definition.resources, model.instance.resources)
         writing.write_saved_model(path, saved, tensors, origin.leftovers)
     else:
         inputs, outputs = (
@@ -85,7 +85,7 @@ def _save_model(model: Model, path: Path) -> None:
         )
         specs = [part for port in definition.inputs.values() for part in port.parts]
         tracing = _trace(
-            lambda *parts: list(definition.run(model._resources, parts)), inputs, specs
+            lambda *parts: list(definition.run(model.instance.resources, parts)), inputs, specs
         )
         _write(tracing, inputs, outputs, path)
 

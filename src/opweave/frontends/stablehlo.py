@@ -15,8 +15,8 @@ from opweave.errors import OpweaveError, ShapeError, UnsupportedError
 from opweave.execution.function import Function
 from opweave.execution.tracing import trace_function
 from opweave.execution.weights import prepare_weights
-from opweave.frontends.model import Model
 from opweave.ir.types import TensorType
+from opweave.models.model import Model
 from opweave.operations import asarray
 from opweave.passes.prepare import split_prepare
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opweave.frontends.model import Model
+from opweave.models.model import Model
 from opweave.runtime import pool
 from opweave.sql import columns
 from opweave.sql.columns import Batch, Column, Piece

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from opweave.errors import FormatError, OpweaveError, quoted
 from opweave.frontends.loading import load
-from opweave.frontends.model import Model
+from opweave.models.model import Model
 from opweave.sql import columns, engine, settings, values
 from opweave.sql.readers.blocks import Source
 from opweave.sql.readers.csv_dialect import Dialect

@@ -6,7 +6,7 @@ from collections.abc import Generator, Mapping
 from contextlib import closing
 from typing import BinaryIO
 
-from opweave.frontends.model import Model
+from opweave.models.model import Model
 from opweave.sql import engine, settings
 from opweave.sql.readers.blocks import Source
 from opweave.sql.request import Chunk, OutputFormat, Request

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, BinaryIO
 
 from opweave import extras
-from opweave.frontends.model import Model
+from opweave.models.model import Model
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -9,7 +9,7 @@ import optree
 from opweave import operations as ops
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError, ShapeError, UnsupportedError
-from opweave.frontends.model import Model
+from opweave.models.model import Model
 
 
 class Examples:
@@ -50,7 +50,7 @@ class Examples:
         batch: Any = optree.tree_map(lambda array: array[chosen], self._arrays)
         inputs, targets = batch
         # Converted before tracing, they may be of any type that a call of the model accepts.
-        return dict(zip(self._model.inputs, self._model._arrays(inputs), strict=True)), targets
+        return dict(zip(self._model.inputs, self._model.flatten(inputs), strict=True)), targets
 
 
 def _as_array(value: Any) -> Array:

@@ -23,7 +23,7 @@ from opweave.core.tensor import Tensor
 from opweave.core.variable import Variable
 from opweave.errors import OpweaveError, suggest
 from opweave.execution.function import function
-from opweave.frontends.model import Model
+from opweave.models.model import Model
 from opweave.train.checkpoints import Checkpoints
 from opweave.train.examples import Examples
 from opweave.train.optimizers import Adam, Optimizer
@@ -132,7 +132,8 @@ def _step(
 
 
 def _compiled_like(model: Model, step: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return function(step, backend=model._options.backend, strict=model._options.strict)
+    options = model.instance.options
+    return function(step, backend=options.backend, strict=options.strict)
 
 
 def _trained_variables(model: Model, frozen: Iterable[str]) -> dict[str, Variable]:

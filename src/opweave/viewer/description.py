@@ -11,8 +11,8 @@ from opweave.core.tensor import Tensor
 from opweave.errors import OpweaveError
 from opweave.formats.graph import Function, FunctionRef, Handle, Node
 from opweave.formats.tflite import TensorInfo
-from opweave.frontends.model import Model
-from opweave.frontends.samples import random_inputs
+from opweave.models.model import Model
+from opweave.models.samples import random_inputs
 from opweave.viewer.nodes import INPUT, OUTPUT, Entry, list_nodes
 from opweave.viewer.profile import time_kernels
 from opweave.viewer.scopes import scope_tree
@@ -25,15 +25,16 @@ def describe(
     model: Model, name: str, inputs: Mapping[str, Any] | None = None, *, profile: bool = True
 ) -> dict[str, Any]:
     """Without `inputs` the profile uses random ones, and is left out if the model refuses them."""
-    if (wiring := model._definition.wiring) is None:
+    if (wiring := model.instance.definition.wiring) is None:
         raise OpweaveError("Only a model that was loaded from a file has a graph to draw.")
     entries = list_nodes(wiring)
     arrays, kernels, note = None, [], "No profile was asked for."
     try:
         if profile or inputs is not None:
-            arrays = model._arrays(random_inputs(model, 1) if inputs is None else inputs)
+            given = random_inputs(model, 1) if inputs is None else inputs
+            arrays = model.flatten(given)
             if profile:
-                kernels = time_kernels(model, arrays, entries)
+                kernels = time_kernels(model, given, entries)
                 types = ", ".join(str(Tensor(array).type) for array in arrays) or "none"
                 note = f"Timed on {'random' if inputs is None else 'given'} inputs: {types}."
     except OpweaveError as error:

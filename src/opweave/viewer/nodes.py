@@ -7,9 +7,9 @@ from typing import TypeAlias
 from opweave import config
 from opweave.errors import UnsupportedError
 from opweave.formats.graph import Endpoint, Function, Node
-from opweave.frontends.model import Wiring
-from opweave.frontends.tensorflow.interpreter import Scope, schedule, used_outputs
-from opweave.frontends.tensorflow.survey import Survey
+from opweave.frontends.graph.interpreter import Scope, schedule, used_outputs
+from opweave.frontends.graph.survey import Survey
+from opweave.models.definition import Wiring
 
 MAX_NODES = 100_000
 INPUT, OUTPUT = "Input", "Output"

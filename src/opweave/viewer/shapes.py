@@ -9,11 +9,10 @@ from opweave.core.tensor import Tensor
 from opweave.core.variable import Variable
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
-from opweave.execution.tracing import trace_function
 from opweave.formats.graph import Node
-from opweave.frontends.model import Model
-from opweave.frontends.tensorflow.registry import Ref
+from opweave.frontends.graph.registry import Ref
 from opweave.frontends.tensorflow.tensor_list import TensorList
+from opweave.models.model import Model
 
 
 class Types(NamedTuple):
@@ -28,11 +27,11 @@ class Shapes:
         self._calls: list[Node] = []
         # By the `id` of each node in a chain of calls. Holding the node keeps the id its own.
         self._seen: dict[tuple[int, ...], tuple[Node, Types]] = {}
-        watched = model.copy()
-        watched._resources["watcher"] = self._watch
-        if not watched._traced_types() and arrays is not None:
+        watched = model.instance.copy()
+        watched.resources["watcher"] = self._watch
+        if not watched.trace_declared() and arrays is not None:
             with suppress(OpweaveError):  # The nodes before the fault keep their types.
-                trace_function(watched._function, [Tensor(array).type for array in arrays])
+                watched.trace(arrays)
 
     def of(self, calls: Sequence[Node]) -> Types:
         return self._seen.get(tuple(map(id, calls)), (None, Types()))[1]

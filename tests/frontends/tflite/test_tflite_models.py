@@ -9,7 +9,7 @@ from formats.support import tflite_calls, tflite_file
 
 import opweave as ow
 from opweave import cli
-from opweave.frontends.tensorflow.registry import REGISTRY
+from opweave.frontends.graph.registry import REGISTRY
 
 
 def only(results):
@@ -25,7 +25,7 @@ def test_the_batch_may_differ_from_the_stored_one(tmp_path):
         batch = np.concatenate([inputs["x"] for inputs, _ in calls[:count]])
         want = np.concatenate([only(outputs) for _, outputs in calls[:count]])
         np.testing.assert_array_equal(only(model(x=batch)), want)
-    assert len(model._dispatch._variants) == 2
+    assert len(model.instance.dispatch._variants) == 2
     with pytest.raises(ow.ShapeError, match="must fit"):
         model(x=np.zeros((1, 9, 8, 3), np.int8))
 

@@ -12,9 +12,9 @@ from opweave import dtypes, operations
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
-from opweave.frontends.specs import TensorSpec
-from opweave.frontends.tensorflow.frames import V1_OPS
-from opweave.frontends.tensorflow.registry import REGISTRY, F, Op
+from opweave.frontends.graph.frames import V1_OPS
+from opweave.frontends.graph.registry import REGISTRY, F, Op
+from opweave.models.specs import TensorSpec
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import numpy as np
 from opweave import dtypes
 from opweave.dtypes import DType
 from opweave.formats.graph import Endpoint, Graph, Node, Shape
-from opweave.frontends.specs import TensorSpec
-from opweave.frontends.tensorflow.registry import REGISTRY
+from opweave.frontends.graph.registry import REGISTRY
+from opweave.models.specs import TensorSpec
 
 # Up to this GraphDef version, a placeholder of unknown shape was written like a scalar.
 _LAST_VERSION_WITHOUT_SCALARS = 21

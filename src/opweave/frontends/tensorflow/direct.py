@@ -12,12 +12,12 @@ from opweave.core.tensor import Tensor
 from opweave.core.variable import Variable
 from opweave.errors import OpweaveError, quoted, suggest
 from opweave.formats.graph import ElementType, Endpoint, Function, FunctionRef, Handle, Node
+from opweave.frontends.graph.interpreter import Scope
+from opweave.frontends.graph.registry import REGISTRY, Op, Ref
 from opweave.frontends.tensorflow.export.attributes import convert_attribute
 from opweave.frontends.tensorflow.export.builder import literal
 from opweave.frontends.tensorflow.export.named import GraphFunction, constant_attributes
 from opweave.frontends.tensorflow.export.schemas import Argument, Schema, find_schema
-from opweave.frontends.tensorflow.interpreter import Scope
-from opweave.frontends.tensorflow.registry import REGISTRY, Op, Ref
 from opweave.ir.dims import Expr
 from opweave.namespace.arguments import as_tensor, holds_tensors
 

@@ -15,13 +15,21 @@ from opweave.formats.checkpoint import Checkpoint
 from opweave.formats.graph import Endpoint, parse_endpoint
 from opweave.formats.leftovers import Leftovers
 from opweave.formats.saved_model import SavedModel
-from opweave.frontends.model import Definition, Resources, Wiring
-from opweave.frontends.tensorflow.interpreter import Scope
+from opweave.frontends.graph.interpreter import Scope
+from opweave.frontends.graph.registry import Ref
+from opweave.frontends.graph.survey import refusal
+from opweave.frontends.interface import Choice, ModelFile, Summary
 from opweave.frontends.tensorflow.lowerings import variables
 from opweave.frontends.tensorflow.plan import Plan, Stage, make_plan
-from opweave.frontends.tensorflow.registry import Ref
-from opweave.frontends.tensorflow.selection import PLACEHOLDERS, Selection, Source
-from opweave.frontends.tensorflow.survey import refusal
+from opweave.frontends.tensorflow.selection import (
+    PLACEHOLDERS,
+    Selection,
+    Source,
+    read_source,
+    select,
+)
+from opweave.frontends.tensorflow.summary import summarise
+from opweave.models.definition import Definition, Resources, Wiring
 
 
 class Origin(NamedTuple):
@@ -30,6 +38,26 @@ class Origin(NamedTuple):
     source: Source
     selection: Selection
     leftovers: Leftovers | None
+
+
+class File(ModelFile):
+    """A SavedModel or a GraphDef."""
+
+    def __init__(self, path: Path, tags: Sequence[str] | None) -> None:
+        self.source = read_source(path, tags)
+        self.format = "SavedModel" if self.source.saved else "GraphDef"
+        if saved := self.source.saved:
+            self.tags, self.signatures = sorted(saved.tags), list(saved.signatures)
+            self.signature_defs = {name: each.message for name, each in saved.signatures.items()}
+
+    def define(self, choice: Choice) -> Definition:
+        return define(*self._selected(choice))
+
+    def summarise(self, choice: Choice) -> Summary:
+        return summarise(*self._selected(choice))
+
+    def _selected(self, choice: Choice) -> tuple[Source, Selection]:
+        return self.source, select(self.source, choice.signature, choice.inputs, choice.outputs)
 
 
 def define(source: Source, selection: Selection) -> Definition:

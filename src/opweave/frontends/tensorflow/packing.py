@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from opweave.core.primitive import context
 from opweave.core.tensor import Tensor
 from opweave.errors import DTypeError, NotStaticError
-from opweave.frontends.tensorflow.registry import Ref
+from opweave.frontends.graph.registry import Ref
 from opweave.frontends.tensorflow.tensor_list import TensorList
 from opweave.ir import dims
 from opweave.ir.dims import Dim

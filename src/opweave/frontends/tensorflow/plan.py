@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from opweave.formats.graph import Endpoint, Function, FunctionRef, Node, parse_endpoint
-from opweave.frontends.tensorflow.frames import functionalize, functionalize_body
-from opweave.frontends.tensorflow.interpreter import find_function, schedule
+from opweave.frontends.graph.frames import functionalize, functionalize_body
+from opweave.frontends.graph.interpreter import find_function, schedule
+from opweave.frontends.graph.survey import Survey
 from opweave.frontends.tensorflow.selection import PLACEHOLDERS, Selection, Source
-from opweave.frontends.tensorflow.survey import Survey
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _NOT_RESOURCES = ("Const", "NoOp", *PLACEHOLDERS, *_CALLS)

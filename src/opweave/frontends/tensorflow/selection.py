@@ -13,8 +13,8 @@ from opweave.formats.graph import Endpoint, Graph, Node, parse_endpoint
 from opweave.formats.graphdef import read_graphdef
 from opweave.formats.saved_model import SavedModel, read_saved_model
 from opweave.formats.signatures import DenseInfo, RaggedInfo, Signature, SparseInfo, TensorInfo
-from opweave.frontends.specs import Port, TensorSpec
 from opweave.frontends.tensorflow.declared import as_dtype, declared_specs
+from opweave.models.specs import Port, TensorSpec
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 # A node of one of these ops is no result of the model, even if nothing reads it.

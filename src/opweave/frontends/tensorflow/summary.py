@@ -3,30 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from opweave import dtypes
 from opweave.formats.graph import Node
-from opweave.frontends.specs import TensorSpec
+from opweave.frontends.graph.survey import REFUSED
+from opweave.frontends.interface import Summary
 from opweave.frontends.tensorflow.lowerings.variables import VARIABLE_OPS
 from opweave.frontends.tensorflow.plan import make_plan
 from opweave.frontends.tensorflow.selection import Selection, Source
-from opweave.frontends.tensorflow.survey import REFUSED
-
-
-@dataclass(frozen=True)
-class Summary:
-    """One signature. A function's nodes count once, however often it is called.
-
-    `parameters` counts the elements of variables, and of float constants other than scalars.
-    `unsupported` gives the reason for each op that keeps the signature from loading.
-    """
-
-    inputs: dict[str, TensorSpec]
-    outputs: dict[str, TensorSpec]
-    parameters: int
-    ops: dict[str, int]
-    unsupported: dict[str, str]
 
 
 def summarise(source: Source, selection: Selection) -> Summary:

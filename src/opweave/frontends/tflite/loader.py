@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+import opweave.frontends.tensorflow.lowerings  # For Flex ops.
 import opweave.frontends.tflite.lowerings  # noqa: F401
 from opweave import dtypes
 from opweave.core.primitive import context
@@ -15,21 +16,23 @@ from opweave.core.variable import Variable
 from opweave.errors import OpweaveError, UnsupportedError, quoted, suggest
 from opweave.formats.graph import Endpoint, Function, Node
 from opweave.formats.tflite import LiteModel, Signature, TensorInfo, read_tflite
-from opweave.frontends.model import Definition, Resources, Wiring
-from opweave.frontends.specs import Port, TensorSpec
-from opweave.frontends.tensorflow.interpreter import schedule
-from opweave.frontends.tensorflow.summary import Summary
-from opweave.frontends.tensorflow.survey import REFUSED, Survey, refusal
+from opweave.frontends.graph.interpreter import schedule
+from opweave.frontends.graph.survey import REFUSED, Survey, refusal
+from opweave.frontends.interface import Choice, ModelFile, Summary
 from opweave.frontends.tflite.graph import build_body
 from opweave.frontends.tflite.quantized import dequantize, quantize
 from opweave.frontends.tflite.registry import LiteScope, Operand, is_builtin
+from opweave.models.definition import Definition, Resources, Wiring
+from opweave.models.specs import Port, TensorSpec
 
 # Nodes that stand for stored tensors rather than for the file's operators.
 _STORED = ("Const", "VARIABLE")
 
 
-class Source:
+class File(ModelFile):
     """A file, with each subgraph as a function."""
+
+    format = "TFLite"
 
     def __init__(self, path: Path, tags: object = None) -> None:
         if tags:
@@ -37,19 +40,21 @@ class Source:
         self.model = read_tflite(path)
         self.bodies = [build_body(each, n) for n, each in enumerate(self.model.subgraphs)]
         self.functions: dict[str, Function] = {b.function.name: b.function for b in self.bodies}
+        self.signatures = list(self.model.signatures)
+
+    def define(self, choice: Choice) -> Definition:
+        return Plan(self, choice).define(floats=choice.floats)
+
+    def summarise(self, choice: Choice) -> Summary:
+        return Plan(self, choice).summarise()
 
 
 class Plan:
     """One signature, or a cut through its subgraph, and the nodes that it needs."""
 
-    def __init__(
-        self,
-        source: Source,
-        signature: str | None = None,
-        inputs: Sequence[str] | None = None,
-        outputs: Sequence[str] | None = None,
-    ) -> None:
-        chosen = _choose(source.model, signature)
+    def __init__(self, source: File, choice: Choice) -> None:
+        chosen = _choose(source.model, choice.signature)
+        inputs, outputs = choice.inputs, choice.outputs
         self._functions, body = source.functions, source.bodies[chosen.subgraph]
         self._nodes = body.function.nodes
         self.tensors = source.model.subgraphs[chosen.subgraph].tensors
@@ -111,6 +116,7 @@ class Plan:
             parameters=sum(math.prod(info.shape or ()) for info in _weights(self._needed)),
             ops=dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
             unsupported={op: REFUSED.get(op, "not implemented") for op in missing},
+            tensors=self.tensors,
         )
 
     def _input_specs(self, floats: bool) -> dict[str, TensorSpec]:

@@ -19,8 +19,8 @@ from opweave.dtypes import Array, DType
 from opweave.errors import DTypeError, FormatError
 from opweave.formats.graph import Node
 from opweave.formats.tflite import Operator, Quantization, TensorInfo
-from opweave.frontends.tensorflow.interpreter import Scope
-from opweave.frontends.tensorflow.registry import REGISTRY, F, Ref
+from opweave.frontends.graph.interpreter import Scope
+from opweave.frontends.graph.registry import REGISTRY, F, Ref
 
 LOWERINGS: dict[str, Callable[..., Any]] = {}
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from opweave import dtypes, viewer
-from opweave.frontends.signatures import DEFAULT_SIGNATURE
-from opweave.frontends.specs import TensorSpec
+from opweave.frontends.interface import DEFAULT_SIGNATURE
+from opweave.models.specs import TensorSpec
 from opweave.serve.models.metrics import Figures
 from opweave.serve.models.servable import Servable, Signature
 from opweave.serve.models.service import Service

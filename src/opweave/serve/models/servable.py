@@ -12,15 +12,15 @@ import numpy as np
 
 from opweave.dtypes import Array
 from opweave.errors import FormatError, OpweaveError, UnsupportedError, suggest
-from opweave.execution.tracing import Tracing, trace_function
+from opweave.execution.tracing import Tracing
 from opweave.formats import protos
 from opweave.formats.tensors import encode_shape, encode_type
+from opweave.frontends.interface import DEFAULT_SIGNATURE, Choice, read_model_file
 from opweave.frontends.loading import load
-from opweave.frontends.model import Model
-from opweave.frontends.signatures import DEFAULT_SIGNATURE, Signatures, without_input_shapes
-from opweave.frontends.specs import TensorSpec
 from opweave.ir import dims
-from opweave.ir.types import TensorType
+from opweave.models.instance import Instance
+from opweave.models.model import Model
+from opweave.models.specs import Port, TensorSpec
 from opweave.primitives.host import HostEffect
 from opweave.serve.models.rows import why_rows_may_mix
 from opweave.serve.models.settings import Loading
@@ -41,7 +41,7 @@ class Signature:
         for key, spec in [*self.inputs.items(), *self.outputs.items()]:
             if spec.kind != "dense":
                 raise UnsupportedError(f"{key!r} is {spec}; the protocol has only dense tensors.")
-        self._lenient = without_input_shapes(model) if is_saved_model else model
+        self._lenient = _without_input_shapes(model) if is_saved_model else model
         self._rows = dims.fresh(least=1)
 
     def run(self, inputs: Arrays) -> Arrays:
@@ -69,18 +69,13 @@ class Signature:
     @functools.cached_property
     def _tracing(self) -> Tracing | None:
         """Its graph for all declared sizes, with one symbol for every unknown first axis."""
-        types = []
-        for spec in self.inputs.values():
-            if spec.dtype is None or spec.shape is None:
-                return None
-            sizes = [dims.fresh(least=1) if size is None else size for size in spec.shape]
-            if spec.shape[:1] == (None,):
-                sizes[0] = self._rows
-            types.append(TensorType(spec.dtype, tuple(sizes)))
-        try:
-            return trace_function(self.model.copy()._function, types)
-        except OpweaveError:
-            return None
+        return self.model.instance.copy().trace_declared(self._rows)
+
+
+def _without_input_shapes(model: Model) -> Model:
+    """Return a twin of a model with dense inputs that leaves their shapes to its ops to judge."""
+    inputs = {name: Port.dense(TensorSpec(spec.dtype, None)) for name, spec in model.inputs.items()}
+    return Model(model.instance.twin(inputs=inputs))
 
 
 def _is_near_miss(spec: TensorSpec | None, shape: tuple[int, ...]) -> bool:
@@ -133,16 +128,25 @@ def load_servable(name: str, version: int, path: Path, how: Loading) -> Servable
         )
         only = Signature(DEFAULT_SIGNATURE, model, is_saved_model=False)
         return Servable(name, version, {only.name: only}, {}, {only.name: _definition(only)})
-    file = Signatures(path, how.tags, how.options)
+    file = read_model_file(path, how.tags)
+    is_saved = file.format == "SavedModel"
+    if is_saved and not file.signatures:
+        raise OpweaveError(f"'{path}' has no signatures. Name its inputs and outputs.")
     signatures, unsupported = {}, {}
-    for key in file.names:
+    first = None  # All signatures share its variables and tables.
+    for key in file.signatures or [DEFAULT_SIGNATURE]:
         try:
-            signatures[key] = Signature(key, file.load(key), is_saved_model=bool(file.messages))
+            definition = file.define(Choice(key if file.signatures else None))
+            instance = Instance(definition, how.options, twin=first)
+            first = first or instance
+            signatures[key] = Signature(key, Model(instance), is_saved_model=is_saved)
         except UnsupportedError as error:
             unsupported[key] = f"The signature {key!r} cannot be served. {error}"
     if DEFAULT_SIGNATURE in unsupported or not signatures:
         raise UnsupportedError(unsupported.get(DEFAULT_SIGNATURE) or min(unsupported.values()))
-    stored = {key: protos.SignatureDef.FromString(data) for key, data in file.messages.items()}
+    stored = {
+        key: protos.SignatureDef.FromString(data) for key, data in file.signature_defs.items()
+    }
     definitions = stored or {key: _definition(each) for key, each in signatures.items()}
     return Servable(name, version, signatures, unsupported, definitions)
 

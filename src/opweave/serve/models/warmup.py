@@ -13,7 +13,7 @@ from opweave import dtypes
 from opweave.errors import FormatError, OpweaveError, UnsupportedError
 from opweave.formats.files import MAX_FILE_BYTES, parse_binary, read_file
 from opweave.formats.table import mask_crc
-from opweave.frontends.signatures import DEFAULT_SIGNATURE
+from opweave.frontends.interface import DEFAULT_SIGNATURE
 from opweave.runtime import cancel
 from opweave.serve.models import proto_format, protocol
 from opweave.serve.models.servable import Arrays, Servable, Signature
@@ -86,7 +86,7 @@ def _try_made_up(signature: Signature, rows: int, other: int) -> None:
             for axis, size in enumerate(spec.shape)
         ]
         inputs[name] = np.full(shape, b"" if spec.dtype == dtypes.string else 0, spec.dtype)
-    signature.model._dispatch.program_for(list(inputs.values()))
+    signature.model.warm_up(inputs)
     if signature.may_be_stateful:
         return
     try:

@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from opweave.frontends.model import Model
+from opweave.models.model import Model
 from opweave.serve.listener import is_loopback
 from opweave.serve.s3 import listing, signature
 from opweave.serve.s3.documents import document

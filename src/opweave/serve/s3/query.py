@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from starlette.types import Receive, Send
 
-from opweave.frontends.model import Model
+from opweave.models.model import Model
 from opweave.runtime import cancel
 from opweave.serve.s3 import events, select_request
 from opweave.serve.s3.faults import as_s3_error

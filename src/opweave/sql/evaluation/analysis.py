@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from opweave.errors import suggest
-from opweave.frontends.model import Model
+from opweave.models.model import Model
 from opweave.sql import timestamps, values
 from opweave.sql.evaluation import aggregates, like
 from opweave.sql.evaluation.functions import FUNCTIONS

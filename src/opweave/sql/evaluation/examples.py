@@ -11,10 +11,10 @@ from opweave.dtypes import Array, DType
 from opweave.errors import OpweaveError
 from opweave.execution.tracing import trace_function
 from opweave.formats import protos
-from opweave.frontends.model import Model
 from opweave.frontends.tensorflow.host import examples
 from opweave.ir import dims
 from opweave.ir.types import TensorType
+from opweave.models.model import Model
 from opweave.primitives.host import Host
 from opweave.sql import values
 

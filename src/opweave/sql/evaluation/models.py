@@ -10,9 +10,9 @@ import pyarrow as pa
 from opweave import dtypes
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError, quoted, suggest
-from opweave.frontends import arguments
-from opweave.frontends.model import Model
-from opweave.frontends.specs import TensorSpec
+from opweave.models import arguments
+from opweave.models.model import Model
+from opweave.models.specs import TensorSpec
 from opweave.sql import columns, values
 from opweave.sql.columns import Column
 from opweave.sql.evaluation import examples, kernels

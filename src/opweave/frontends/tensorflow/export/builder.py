@@ -12,9 +12,9 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.errors import DTypeError, OpweaveError, UnsupportedError, quoted, suggest
 from opweave.formats.graph import ElementType, Endpoint, Function, Handle, Node
+from opweave.frontends.graph.registry import REGISTRY
 from opweave.frontends.tensorflow.export.attributes import convert_attribute
 from opweave.frontends.tensorflow.export.schemas import Argument, Schema, find_schema
-from opweave.frontends.tensorflow.registry import REGISTRY
 
 # What TensorFlow allows in the name of a node.
 NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")

@@ -9,10 +9,10 @@ from opweave.core.tensor import Tensor
 from opweave.core.trace import Trace
 from opweave.errors import DTypeError, NotStaticError, OpweaveError, UnsupportedError
 from opweave.formats.graph import ElementType, Endpoint, Function, Handle, Node, Shape
+from opweave.frontends.graph.interpreter import Scope
+from opweave.frontends.graph.registry import Ref
 from opweave.frontends.tensorflow.export.builder import outputs_of
-from opweave.frontends.tensorflow.interpreter import Scope
 from opweave.frontends.tensorflow.lowerings.variables import VARIABLE_OPS
-from opweave.frontends.tensorflow.registry import Ref
 from opweave.ir import dims
 from opweave.ir.types import TensorType
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from opweave.formats.graph import Endpoint, Function, Node, Shape, parse_endpoint
 from opweave.formats.saved_model import SavedModel
-from opweave.frontends.tensorflow.interpreter import find_function, schedule
+from opweave.frontends.graph.interpreter import find_function, schedule
 from opweave.frontends.tensorflow.lowerings.variables import INITIALISING_OPS, VARIABLE_OPS, key_of
 
 _TABLES = ("MutableHashTable", "AnonymousMutableHashTable")

@@ -9,9 +9,9 @@ import optree
 
 from opweave.core.primitive import Primitive, context
 from opweave.core.tensor import Tensor
+from opweave.frontends.graph.registry import Op, Ref, interceptor
 from opweave.frontends.tensorflow.export.schemas import find_schema
 from opweave.frontends.tensorflow.lowerings.tables import Table
-from opweave.frontends.tensorflow.registry import Op, Ref, interceptor
 from opweave.ir import dims
 from opweave.ir.types import TensorType
 from opweave.primitives.host import Host, Result

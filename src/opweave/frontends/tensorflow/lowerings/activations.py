@@ -2,8 +2,8 @@
 
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
+from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.lowerings.elementwise import conjugate, rounds_once, same_shape
-from opweave.frontends.tensorflow.registry import lowers
 
 _SELU_SCALE = 1.0507009873554805
 _SELU_SCALED_ALPHA = 1.7580993408473768

@@ -6,10 +6,10 @@ from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.errors import OpweaveError
+from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.host import audio as kernels
 from opweave.frontends.tensorflow.integers import expect_rank
 from opweave.frontends.tensorflow.layout import scalar
-from opweave.frontends.tensorflow.registry import lowers
 from opweave.ir import dims
 
 

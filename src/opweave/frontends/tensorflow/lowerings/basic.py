@@ -7,8 +7,8 @@ from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
 from opweave.formats.graph import FunctionRef
-from opweave.frontends.tensorflow.interpreter import Scope
-from opweave.frontends.tensorflow.registry import lowers
+from opweave.frontends.graph.interpreter import Scope
+from opweave.frontends.graph.registry import lowers
 
 
 @lowers("Const", "HostConst")

@@ -7,6 +7,7 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError, ShapeError
+from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.host.rows import counts_of, places_of
 from opweave.frontends.tensorflow.host.sparse import (
     Sparse,
@@ -17,7 +18,6 @@ from opweave.frontends.tensorflow.host.sparse import (
     sparse_results,
 )
 from opweave.frontends.tensorflow.host.strings import scalar
-from opweave.frontends.tensorflow.registry import lowers
 from opweave.ir.dims import Dim
 
 _OUTPUTS = ("output_indices", "output_values", "output_dense_shape")

@@ -5,10 +5,10 @@ import math
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
+from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.host import suppression
 from opweave.frontends.tensorflow.integers import expect_rank
 from opweave.frontends.tensorflow.layout import scalar
-from opweave.frontends.tensorflow.registry import lowers
 from opweave.ir import dims
 from opweave.ir.dims import Dim
 

@@ -8,8 +8,8 @@ from opweave.core.tensor import Tensor
 from opweave.dtypes import Array, DType
 from opweave.errors import DTypeError, UnsupportedError
 from opweave.formats.graph import ElementType
+from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.lowerings.elementwise import conjugate
-from opweave.frontends.tensorflow.registry import lowers
 
 
 def element_type(attribute: ElementType) -> DType:

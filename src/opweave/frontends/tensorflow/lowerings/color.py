@@ -3,8 +3,8 @@
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.errors import ShapeError
+from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.layout import scalar
-from opweave.frontends.tensorflow.registry import lowers
 
 
 def _channels(images: Tensor) -> list[Tensor]:

@@ -10,10 +10,10 @@ from opweave.core.primitive import context
 from opweave.core.tensor import Tensor, is_concrete
 from opweave.errors import FormatError, OpweaveError
 from opweave.formats.graph import ElementType, Function, FunctionRef, Handle, Shape
-from opweave.frontends.tensorflow.interpreter import Scope
+from opweave.frontends.graph.interpreter import Scope
+from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.loop_variables import carried_places
 from opweave.frontends.tensorflow.packing import Optional, Packing
-from opweave.frontends.tensorflow.registry import lowers
 from opweave.frontends.tensorflow.tensor_list import TensorList
 from opweave.operations.control import Values
 

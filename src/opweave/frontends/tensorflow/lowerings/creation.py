@@ -4,8 +4,8 @@ from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import DType
+from opweave.frontends.graph.registry import Sizes, lowers
 from opweave.frontends.tensorflow import integers, subscripts
-from opweave.frontends.tensorflow.registry import Sizes, lowers
 from opweave.ir import dims
 from opweave.ir.dims import Dim
 

@@ -11,6 +11,7 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array, DType
 from opweave.errors import OpweaveError, ShapeError
+from opweave.frontends.graph.registry import Static, lowers
 from opweave.frontends.tensorflow.host import hashes
 from opweave.frontends.tensorflow.host.rows import (
     count_rows,
@@ -23,7 +24,6 @@ from opweave.frontends.tensorflow.host.sparse import OUTPUTS, Sparse, sparse, wi
 from opweave.frontends.tensorflow.host.strings import elementwise, objects, scalar
 from opweave.frontends.tensorflow.lowerings.string_formats import as_string
 from opweave.frontends.tensorflow.lowerings.strings import string_join
-from opweave.frontends.tensorflow.registry import Static, lowers
 
 MAX_CROSSES = 1 << 31
 _SEPARATOR = b"_X_"

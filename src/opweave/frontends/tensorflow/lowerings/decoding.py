@@ -13,6 +13,7 @@ from opweave.dtypes import Array, DType
 from opweave.errors import DTypeError, OpweaveError
 from opweave.formats import files, protos
 from opweave.formats.tensors import decode_tensor
+from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.host import numbers
 from opweave.frontends.tensorflow.host.strings import (
     each,
@@ -22,7 +23,6 @@ from opweave.frontends.tensorflow.host.strings import (
     scalar,
     shown,
 )
-from opweave.frontends.tensorflow.registry import lowers
 
 _FROM_WEB_SAFE = bytes.maketrans(b"-_+/", b"+/!!")
 

@@ -6,9 +6,9 @@ from typing import Any
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.errors import OpweaveError, ShapeError
+from opweave.frontends.graph.registry import Sizes, Static, lowers
 from opweave.frontends.tensorflow.integers import expect_rank, scalar, vector
 from opweave.frontends.tensorflow.lowerings.products import expect_matrices
-from opweave.frontends.tensorflow.registry import Sizes, Static, lowers
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
 

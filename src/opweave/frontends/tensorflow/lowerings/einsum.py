@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeAlias
 from opweave import operations as ops
 from opweave.core.tensor import Tensor, is_weight_only
 from opweave.errors import OpweaveError, ShapeError
+from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.lowerings.diagonals import matrix_diag, matrix_diag_part
-from opweave.frontends.tensorflow.registry import lowers
 from opweave.ir import dims
 from opweave.ir.dims import Dim
 

@@ -11,7 +11,7 @@ from opweave import operations as ops
 from opweave.core.primitive import context
 from opweave.core.tensor import Tensor, is_concrete
 from opweave.errors import OpweaveError, ShapeError
-from opweave.frontends.tensorflow.registry import lowers
+from opweave.frontends.graph.registry import lowers
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": ops.abs,

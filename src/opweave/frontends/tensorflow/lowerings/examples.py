@@ -10,10 +10,10 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import DType
 from opweave.errors import DTypeError, OpweaveError, ShapeError
+from opweave.frontends.graph.registry import Static, lowers
 from opweave.frontends.tensorflow.host import examples
 from opweave.frontends.tensorflow.host.sparse import sparse_results, with_known
 from opweave.frontends.tensorflow.host.strings import expect_strings, scalar, shown
-from opweave.frontends.tensorflow.registry import Static, lowers
 from opweave.primitives.host import Result
 
 Keys = Sequence[bytes]

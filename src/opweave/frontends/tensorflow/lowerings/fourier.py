@@ -10,8 +10,8 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array, DType
 from opweave.errors import DTypeError, ShapeError
+from opweave.frontends.graph.registry import Sizes, lowers
 from opweave.frontends.tensorflow.integers import vector
-from opweave.frontends.tensorflow.registry import Sizes, lowers
 from opweave.ir import dims
 from opweave.ir.dims import Shape
 

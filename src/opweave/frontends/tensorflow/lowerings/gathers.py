@@ -8,8 +8,8 @@ from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor, is_concrete
 from opweave.errors import OpweaveError, ShapeError
+from opweave.frontends.graph.registry import Sizes, Static, lowers
 from opweave.frontends.tensorflow import integers
-from opweave.frontends.tensorflow.registry import Sizes, Static, lowers
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
 

@@ -7,10 +7,10 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import DType
 from opweave.errors import DTypeError, OpweaveError, ShapeError
+from opweave.frontends.graph.registry import Sizes, lowers
 from opweave.frontends.tensorflow.host import images as codecs
 from opweave.frontends.tensorflow.integers import expect_rank
 from opweave.frontends.tensorflow.layout import scalar, size_list
-from opweave.frontends.tensorflow.registry import Sizes, lowers
 
 _CENTIMETRES_PER_INCH = 2.54
 

@@ -9,7 +9,7 @@ from opweave.core.tensor import Tensor
 from opweave.dtypes import DType
 from opweave.errors import ShapeError, UnsupportedError
 from opweave.formats.graph import ElementType, Shape
-from opweave.frontends.tensorflow.registry import lowers
+from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.tensor_list import Declared, TensorList, as_scalar
 from opweave.ir.dims import Dim
 

@@ -3,9 +3,9 @@
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.errors import ShapeError
+from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.integers import expect_rank
 from opweave.frontends.tensorflow.layout import Layout, is_channels_first
-from opweave.frontends.tensorflow.registry import lowers
 from opweave.ir import dims
 
 _NORM_OUTPUTS = "y", "batch_mean", "batch_variance", *(f"reserve_space_{n}" for n in (1, 2, 3))

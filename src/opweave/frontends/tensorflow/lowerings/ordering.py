@@ -9,8 +9,8 @@ from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array, DType
+from opweave.frontends.graph.registry import Sizes, lowers
 from opweave.frontends.tensorflow import integers
-from opweave.frontends.tensorflow.registry import Sizes, lowers
 from opweave.ir import dims
 
 Side = Literal["left", "right"]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.errors import OpweaveError, ShapeError, UnsupportedError
+from opweave.frontends.graph.registry import Sizes, Static, lowers
 from opweave.frontends.tensorflow import integers
-from opweave.frontends.tensorflow.registry import Sizes, Static, lowers
 from opweave.ir import dims
 from opweave.ir.dims import Dim
 

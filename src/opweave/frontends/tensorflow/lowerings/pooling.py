@@ -7,8 +7,8 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import DType
 from opweave.errors import ShapeError
+from opweave.frontends.graph.registry import Sizes, Static, lowers
 from opweave.frontends.tensorflow.layout import Ints, Layout
-from opweave.frontends.tensorflow.registry import Sizes, Static, lowers
 from opweave.ir import dims
 from opweave.operations.nn import Padding
 

@@ -5,9 +5,9 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.errors import ShapeError
 from opweave.formats.graph import ElementType
+from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.lowerings.casts import element_type
 from opweave.frontends.tensorflow.lowerings.elementwise import conjugate, same_shape
-from opweave.frontends.tensorflow.registry import lowers
 
 
 def expect_matrices(*operands: Tensor) -> None:

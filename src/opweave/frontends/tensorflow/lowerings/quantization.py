@@ -11,8 +11,8 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.errors import OpweaveError
 from opweave.formats.graph import ElementType
+from opweave.frontends.graph.registry import Static, lowers
 from opweave.frontends.tensorflow.lowerings.casts import element_type
-from opweave.frontends.tensorflow.registry import Static, lowers
 
 
 def _round_half_up(x: Tensor) -> Tensor:

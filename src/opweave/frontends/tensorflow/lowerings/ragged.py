@@ -13,6 +13,8 @@ from opweave.core import known
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array, DType
 from opweave.errors import OpweaveError, ShapeError, UnsupportedError
+from opweave.frontends.graph.interpreter import Scope
+from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.host.rows import (
     count_rows,
     counts_of,
@@ -22,8 +24,6 @@ from opweave.frontends.tensorflow.host.rows import (
 )
 from opweave.frontends.tensorflow.host.sparse import Sparse, known_sizes, with_known
 from opweave.frontends.tensorflow.host.strings import expect_strings, objects, scalar
-from opweave.frontends.tensorflow.interpreter import Scope
-from opweave.frontends.tensorflow.registry import lowers
 from opweave.ir import dims
 from opweave.ir.dims import Dim
 from opweave.primitives.host import Result

@@ -10,10 +10,10 @@ from opweave.core.tensor import Tensor
 from opweave.core.variable import Variable
 from opweave.dtypes import Array, DType
 from opweave.errors import DTypeError, ShapeError
+from opweave.frontends.graph.interpreter import Scope
+from opweave.frontends.graph.registry import Sizes, lowers
 from opweave.frontends.tensorflow.integers import expect_rank
-from opweave.frontends.tensorflow.interpreter import Scope
 from opweave.frontends.tensorflow.layout import scalar, size_list
-from opweave.frontends.tensorflow.registry import Sizes, lowers
 from opweave.ir import dims
 from opweave.ir.dims import Dim
 from opweave.operations import philox

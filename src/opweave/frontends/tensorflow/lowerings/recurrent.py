@@ -6,9 +6,9 @@ from typing import Any
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
+from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.integers import expect_rank
 from opweave.frontends.tensorflow.layout import scalar
-from opweave.frontends.tensorflow.registry import lowers
 from opweave.ir.dims import Dim
 
 _LSTM_OUTPUTS = "i", "cs", "f", "o", "ci", "co", "h"

@@ -10,10 +10,10 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.formats.graph import ElementType
+from opweave.frontends.graph.registry import Static, lowers
 from opweave.frontends.tensorflow.integers import scalar, vector
 from opweave.frontends.tensorflow.lowerings.casts import element_type
 from opweave.frontends.tensorflow.lowerings.elementwise import conjugate
-from opweave.frontends.tensorflow.registry import Static, lowers
 
 
 def _euclidean_norm(x: Tensor, axis: Any, *, keepdims: bool) -> Tensor:

@@ -10,6 +10,7 @@ from opweave import dtypes
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
+from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.host.strings import (
     each,
     elementwise,
@@ -17,7 +18,6 @@ from opweave.frontends.tensorflow.host.strings import (
     scalar,
     shown,
 )
-from opweave.frontends.tensorflow.registry import lowers
 from opweave.operations import asarray
 
 # One pair of brackets that lists only ASCII characters, such as Keras's punctuation.

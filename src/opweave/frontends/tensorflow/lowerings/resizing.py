@@ -8,9 +8,9 @@ from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.errors import OpweaveError, suggest
+from opweave.frontends.graph.registry import Sizes, lowers
 from opweave.frontends.tensorflow.integers import expect_rank
 from opweave.frontends.tensorflow.layout import scalar, size_list
-from opweave.frontends.tensorflow.registry import Sizes, lowers
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
 from opweave.operations import resize

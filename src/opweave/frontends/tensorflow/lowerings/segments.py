@@ -7,9 +7,9 @@ from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import DType
+from opweave.frontends.graph.registry import Sizes, lowers
 from opweave.frontends.tensorflow import integers
 from opweave.frontends.tensorflow.lowerings.gathers import Combine, count_of, shape_beyond
-from opweave.frontends.tensorflow.registry import Sizes, lowers
 from opweave.ir.dims import Dim
 
 

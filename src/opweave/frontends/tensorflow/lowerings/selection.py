@@ -7,10 +7,10 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array, DType
 from opweave.errors import OpweaveError
+from opweave.frontends.graph.registry import Static, lowers
 from opweave.frontends.tensorflow import integers
 from opweave.frontends.tensorflow.lowerings.gathers import shape_beyond
 from opweave.frontends.tensorflow.lowerings.slicing import check_part_count
-from opweave.frontends.tensorflow.registry import Static, lowers
 
 # Filling a table's slot costs about a hundredth of a look-up in a dict, and setting one up as much
 # as a hundred look-ups.

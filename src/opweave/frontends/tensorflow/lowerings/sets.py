@@ -9,6 +9,7 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError, ShapeError, suggest
+from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.host.rows import places_of
 from opweave.frontends.tensorflow.host.sparse import (
     Sparse,
@@ -20,7 +21,6 @@ from opweave.frontends.tensorflow.host.sparse import (
     sparse_results,
     with_known,
 )
-from opweave.frontends.tensorflow.registry import lowers
 
 _OUTPUTS = ("result_indices", "result_values", "result_shape")
 _OPERATIONS = {

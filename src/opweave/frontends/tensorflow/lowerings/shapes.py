@@ -9,8 +9,8 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor, is_concrete
 from opweave.dtypes import Array, DType
 from opweave.errors import ShapeError
+from opweave.frontends.graph.registry import Sizes, Static, lowers
 from opweave.frontends.tensorflow import integers, subscripts
-from opweave.frontends.tensorflow.registry import Sizes, Static, lowers
 from opweave.ir import dims
 
 

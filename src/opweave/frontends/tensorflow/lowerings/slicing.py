@@ -5,8 +5,8 @@ import itertools
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.errors import ShapeError
+from opweave.frontends.graph.registry import Sizes, Static, lowers
 from opweave.frontends.tensorflow import integers, subscripts
-from opweave.frontends.tensorflow.registry import Sizes, Static, lowers
 from opweave.frontends.tensorflow.subscripts import Masks
 from opweave.ir import dims
 from opweave.ir.dims import Dim

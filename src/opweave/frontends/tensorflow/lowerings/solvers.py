@@ -12,8 +12,8 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
+from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.lowerings.products import adjoint_if, expect_matrices
-from opweave.frontends.tensorflow.registry import lowers
 from opweave.ir import dims
 from opweave.ir.dims import Shape
 

@@ -12,6 +12,7 @@ from opweave.core import known
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError, ShapeError
+from opweave.frontends.graph.registry import Sizes, Static, lowers
 from opweave.frontends.tensorflow.host.rows import count_rows, is_sorted
 from opweave.frontends.tensorflow.host.sparse import (
     OUTPUTS,
@@ -24,7 +25,6 @@ from opweave.frontends.tensorflow.host.sparse import (
     with_known,
 )
 from opweave.frontends.tensorflow.host.strings import scalar
-from opweave.frontends.tensorflow.registry import Sizes, Static, lowers
 from opweave.ir import dims
 from opweave.primitives.host import Result
 

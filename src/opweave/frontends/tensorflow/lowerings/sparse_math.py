@@ -10,11 +10,11 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError, ShapeError
+from opweave.frontends.graph.registry import Static, lowers
 from opweave.frontends.tensorflow.host.rows import count_rows, is_sorted
 from opweave.frontends.tensorflow.host.sparse import OUTPUTS, Sparse, flat_places, groups_of, sparse
 from opweave.frontends.tensorflow.host.strings import scalar
 from opweave.frontends.tensorflow.lowerings.sparse import sparse_reorder
-from opweave.frontends.tensorflow.registry import Static, lowers
 from opweave.ir import dims
 from opweave.ir.dims import Dim
 

@@ -5,7 +5,7 @@ import math
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.frontends.tensorflow.registry import lowers
+from opweave.frontends.graph.registry import lowers
 
 # The Bernoulli numbers B2, B4, ... of the asymptotic series. From _SERIES_START on, the first
 # term left out is below 1e-16.

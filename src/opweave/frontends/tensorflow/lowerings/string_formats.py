@@ -13,8 +13,8 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
+from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.host.strings import objects, shown
-from opweave.frontends.tensorflow.registry import lowers
 
 # The greatest width or precision of a number.
 MAX_DIGITS = 4096

@@ -10,6 +10,7 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError, ShapeError, UnsupportedError
+from opweave.frontends.graph.registry import Static, lowers
 from opweave.frontends.tensorflow.host import hashes
 from opweave.frontends.tensorflow.host.rows import count_rows, splits_of
 from opweave.frontends.tensorflow.host.strings import (
@@ -21,7 +22,6 @@ from opweave.frontends.tensorflow.host.strings import (
     scalar,
     shown,
 )
-from opweave.frontends.tensorflow.registry import Static, lowers
 from opweave.ir import dims
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))

@@ -14,11 +14,11 @@ from opweave.core.tensor import Tensor
 from opweave.core.variable import Variable, write
 from opweave.dtypes import Array, DType
 from opweave.errors import OpweaveError, ShapeError, UnsupportedError
+from opweave.frontends.graph.interpreter import Scope
+from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.host import tables
 from opweave.frontends.tensorflow.host.sparse import expect_type
 from opweave.frontends.tensorflow.host.strings import expect_strings, scalar, shown
-from opweave.frontends.tensorflow.interpreter import Scope
-from opweave.frontends.tensorflow.registry import lowers
 from opweave.ir import dims
 from opweave.ir.dims import Shape
 from opweave.ir.types import TensorType

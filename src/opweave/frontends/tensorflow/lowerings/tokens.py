@@ -9,6 +9,7 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError, ShapeError
+from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.host.rows import counts_of, indices_of, places_of, splits_of
 from opweave.frontends.tensorflow.host.sparse import Sparse, sparse, sparse_results, with_known
 from opweave.frontends.tensorflow.host.strings import (
@@ -19,7 +20,6 @@ from opweave.frontends.tensorflow.host.strings import (
     scalar,
     vocabulary,
 )
-from opweave.frontends.tensorflow.registry import lowers
 
 MAX_NGRAM_WIDTH = 1024
 _SINGLE_BYTES = objects(bytes([byte]) for byte in range(256))

@@ -11,6 +11,7 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array, DType
 from opweave.errors import OpweaveError, UnsupportedError
+from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.host.rows import counts_of, places_of, splits_of
 from opweave.frontends.tensorflow.host.strings import (
     elementwise,
@@ -19,7 +20,6 @@ from opweave.frontends.tensorflow.host.strings import (
     objects,
     shown,
 )
-from opweave.frontends.tensorflow.registry import lowers
 
 # For each encoding, the bytes in a unit and the code points from which a further unit is needed.
 _ENCODINGS = {

@@ -14,8 +14,8 @@ from opweave.dtypes import Array, DType
 from opweave.errors import DTypeError, FormatError, OpweaveError, ShapeError, UnsupportedError
 from opweave.formats.checkpoint import Checkpoint
 from opweave.formats.graph import ElementType, Node
-from opweave.frontends.tensorflow.interpreter import Scope
-from opweave.frontends.tensorflow.registry import REGISTRY, Ref, Static, lowers
+from opweave.frontends.graph.interpreter import Scope
+from opweave.frontends.graph.registry import REGISTRY, Ref, Static, lowers
 
 VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
 INITIALISING_OPS = ("AssignVariableOp", "Assign")

@@ -10,7 +10,7 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.errors import UnsupportedError
 from opweave.formats.tflite import Operator
-from opweave.frontends.tensorflow.interpreter import Scope
+from opweave.frontends.graph.interpreter import Scope
 from opweave.frontends.tflite.fixed_point import round_within
 from opweave.frontends.tflite.quantized import activate
 from opweave.frontends.tflite.registry import Operand, lowers, tensorflow_op

@@ -10,7 +10,7 @@ from opweave.core.tensor import Tensor
 from opweave.core.variable import Variable, write
 from opweave.errors import DTypeError, OpweaveError
 from opweave.formats.graph import Endpoint, FunctionRef, Node
-from opweave.frontends.tensorflow.interpreter import Scope
+from opweave.frontends.graph.interpreter import Scope
 from opweave.frontends.tflite.registry import Operand, lowers, tensorflow_op
 
 

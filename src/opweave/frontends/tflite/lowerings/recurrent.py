@@ -9,7 +9,7 @@ from opweave.core.tensor import Tensor
 from opweave.core.variable import write
 from opweave.errors import FormatError, UnsupportedError
 from opweave.formats.tflite import Operator
-from opweave.frontends.tensorflow.registry import Ref
+from opweave.frontends.graph.registry import Ref
 from opweave.frontends.tflite.lstm_cells import Gate, IntegerCell, RealCell, Weights
 from opweave.frontends.tflite.registry import Operand, lowers
 from opweave.operations.control import Values

@@ -35,6 +35,23 @@ class RaggedTensor(NamedTuple):
 
 
 @dataclass(frozen=True)
+class KernelProfile:
+    """What a kernel or host op costs in one call of a model, and the file's nodes that it runs.
+
+    `seconds` is the mean. `least_seconds` leaves out cold memory and the machine's other work.
+    """
+
+    kind: str
+    result: str
+    nodes: tuple[str, ...]
+    native: bool
+    runs: float
+    flops: float
+    seconds: float
+    least_seconds: float
+
+
+@dataclass(frozen=True)
 class Port:
     """An input or output, and the dense tensors that stand for it in the graph."""
 

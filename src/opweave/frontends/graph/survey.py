@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from opweave import config
 from opweave.errors import UnsupportedError
 from opweave.formats.graph import Endpoint, Function, FunctionRef, Node
-from opweave.frontends.tensorflow.frames import functionalize_body
-from opweave.frontends.tensorflow.interpreter import find_function, schedule, used_outputs
-from opweave.frontends.tensorflow.registry import REGISTRY
+from opweave.frontends.graph.frames import functionalize_body
+from opweave.frontends.graph.interpreter import find_function, schedule, used_outputs
+from opweave.frontends.graph.registry import REGISTRY
 
 # Calls are inlined, so a small file could ask for any amount of tracing.
 MAX_INLINED_NODES = 2_000_000

@@ -10,13 +10,12 @@ import optree
 
 from opweave import dtypes
 from opweave.core.device import HOST
-from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.errors import NotStaticError, OpweaveError
 from opweave.execution.lock import Lock
 from opweave.execution.stages import compile_program
-from opweave.execution.tracing import Tracing, trace_function
-from opweave.frontends.model import Model
+from opweave.execution.tracing import Tracing
+from opweave.models.model import Model
 
 # By the bytes in a real number: the error allowed relative to an element, and to the largest one.
 # The order of sums differs between back ends, so these allow for rounding through many layers.
@@ -30,30 +29,30 @@ class Divergence(NamedTuple):
 
 def compiled_name(model: Model) -> str:
     """Name the back end that is held against NumPy."""
-    return "native" if model._options.device == HOST else "PJRT"
+    return "native" if model.instance.options.device == HOST else "PJRT"
 
 
 def find_divergence(model: Model, inputs: Mapping[str, Any]) -> Divergence | None:
     """Return None if the back ends give the same outputs. The model's state is left alone."""
-    reference, name = model._with_options(backend="numpy", device=HOST), compiled_name(model)
-    compiled = model._with_options(backend="native")  # On a device, that is PJRT.
-    want = _leaves(reference.copy()(inputs))
+    reference, name = model.instance.copy(backend="numpy", device=HOST), compiled_name(model)
+    compiled = model.instance.copy(backend="native")  # On a device, that is PJRT.
+    arrays = model.flatten(inputs)
+    want = _leaves(reference.copy().dispatch(*arrays))
     try:
-        difference = _difference(name, _leaves(compiled(inputs)), want)
+        difference = _difference(name, _leaves(compiled.dispatch(*arrays)), want)
     except OpweaveError as error:
         return Divergence(error.node, f"only the {name} back end fails: {error.message}")
     if difference is None:
         return None
-    arrays = model._arrays(inputs)
     try:
-        tracing = trace_function(reference._function, [Tensor(x).type for x in arrays])
+        tracing = reference.trace(arrays)
     except NotStaticError:
         return Divergence(None, difference)
     nodes = tracing.graph.nodes
 
     def difference_after(last: int) -> str | None:
         part = _first_nodes(tracing, last + 1)
-        programs = (compile_program(part, each._options, Lock()) for each in (compiled, reference))
+        programs = (compile_program(part, each.options, Lock()) for each in (compiled, reference))
         return _difference(name, *(_leaves(program(*arrays)) for program in programs))
 
     # Making every value an output would undo the fusion in which a fault may lie, so bisect.

@@ -12,10 +12,20 @@ from opweave.core.tensor import DeviceTensor, Tensor, Traced, data_of, placed, t
 from opweave.core.variable import Variable
 from opweave.dtypes import Array, DType
 from opweave.errors import DTypeError, OpweaveError, ShapeError, quoted, suggest
-from opweave.frontends.specs import Port, SparseTensor, TensorSpec
+from opweave.models.specs import Port, SparseTensor, TensorSpec
 
 Part = Array | Traced | DeviceTensor
 _LITERALS = (list, tuple, range, bool, int, float, complex)
+
+
+def by_name(ports: Mapping[str, Port], inputs: Any, named: dict[str, Any]) -> dict[str, Any]:
+    """Join a call's positional argument to its keyword arguments."""
+    if not isinstance(inputs, Mapping):
+        example = ", ".join(f"{name!r}: ..." for name in ports)
+        raise OpweaveError(f"A model takes its inputs by name: model({{{example}}}).")
+    if twice := named.keys() & inputs.keys():
+        raise OpweaveError(f"The input {min(twice)!r} is given twice.")
+    return {**inputs, **named}
 
 
 def flatten(

@@ -11,7 +11,7 @@ import numpy as np
 
 from opweave.errors import FormatError, UnsupportedError
 from opweave.formats.graph import Endpoint, Function, Handle, Node
-from opweave.frontends.tensorflow.regions import ROLES, Branch, Loop, Region, Regions, role
+from opweave.frontends.graph.regions import ROLES, Branch, Loop, Region, Regions, role
 
 V1_OPS = frozenset(ROLES)
 _SECOND_OUTPUTS = ("output_true", "value_index")

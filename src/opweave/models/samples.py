@@ -5,13 +5,13 @@ import numpy as np
 from opweave import dtypes
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
-from opweave.frontends.model import Model
-from opweave.frontends.specs import TensorSpec
+from opweave.models.model import Model
+from opweave.models.specs import TensorSpec
 
 
 def random_inputs(model: Model, size: int) -> dict[str, Array]:
     """Return an array for each input that has no default. Unknown axes get `size`."""
-    generator, defaults = np.random.default_rng(0), model._definition.defaults
+    generator, defaults = np.random.default_rng(0), model.instance.defaults
     return {
         name: _random_array(name, spec, size, generator)
         for name, spec in model.inputs.items()

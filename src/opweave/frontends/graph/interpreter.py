@@ -11,8 +11,8 @@ from opweave import config
 from opweave.core.primitive import origin
 from opweave.errors import FormatError, OpweaveError, UnsupportedError
 from opweave.formats.graph import Endpoint, Function, FunctionRef, Node
-from opweave.frontends.tensorflow.frames import functionalize_body
-from opweave.frontends.tensorflow.registry import REGISTRY
+from opweave.frontends.graph.frames import functionalize_body
+from opweave.frontends.graph.registry import REGISTRY
 
 # What a lowering raises when a node's attributes or ranks are not as its op defines them.
 _MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)

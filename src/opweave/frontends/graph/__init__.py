@@ -1,0 +1,1 @@
+"""Running the named graph that frontends share: the table of ops, scheduling, calls and loops."""

@@ -1,0 +1,76 @@
+"""What every frontend offers, and the table that finds the one for a file."""
+
+import importlib
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from opweave.models.definition import Definition
+from opweave.models.specs import TensorSpec
+
+DEFAULT_SIGNATURE = "serving_default"
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which part of a file to load: a signature, and the tensors at which to cut it."""
+
+    signature: str | None = None
+    inputs: Sequence[str] | None = None
+    outputs: Sequence[str] | None = None
+    floats: bool = False
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a choice needs. A function's nodes count once, however often it is called.
+
+    `parameters` counts the elements of variables, and of float constants other than scalars.
+    `unsupported` gives the reason for each op that keeps it from loading.
+    `tensors` has TFLite's records of its tensors.
+    """
+
+    inputs: dict[str, TensorSpec]
+    outputs: dict[str, TensorSpec]
+    parameters: int
+    ops: dict[str, int]
+    unsupported: dict[str, str]
+    tensors: Sequence[Any] | None = None
+
+
+class ModelFile(ABC):
+    """A file that has been read. Each frontend has a subclass `File(path, tags)`."""
+
+    format: str
+    tags: Sequence[str] = ()
+    signatures: Sequence[str] = ()
+    # The serialised SignatureDef of each signature, if the file stores them.
+    signature_defs: Mapping[str, bytes] = {}
+
+    @abstractmethod
+    def define(self, choice: Choice) -> Definition:
+        """Restore and initialise what the choice needs, or refuse all its unknown ops at once."""
+
+    @abstractmethod
+    def summarise(self, choice: Choice) -> Summary:
+        """Describe the choice without restoring or running it, even if it cannot be loaded."""
+
+
+def _is_tflite(path: Path) -> bool:
+    return path.suffix.lower() == ".tflite" and not os.path.isdir(path)
+
+
+# Each frontend's module, and a cheap test for its files. The first whose test passes is imported.
+FRONTENDS: dict[str, Callable[[Path], bool]] = {
+    "opweave.frontends.tflite.loader": _is_tflite,
+    "opweave.frontends.tensorflow.loader": lambda path: True,
+}
+
+
+def read_model_file(path: Path, tags: Sequence[str] | None = None) -> ModelFile:
+    module = next(module for module, detect in FRONTENDS.items() if detect(path))
+    file: ModelFile = importlib.import_module(module).File(path, tags)
+    return file

@@ -1,0 +1,50 @@
+"""What a frontend makes of a file."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from opweave.core.tensor import Tensor
+from opweave.dtypes import Array
+from opweave.formats.graph import Endpoint, Function, Node
+from opweave.models.specs import Port
+
+# Whatever a model keeps between calls. Only the `Variable`s among the values may change.
+Resources: TypeAlias = dict[Any, Any]
+Run: TypeAlias = Callable[[Resources, Sequence[Tensor]], Sequence[Tensor]]
+
+
+class Wiring(NamedTuple):
+    """The named graph that a call runs, with the tensors of each input and output."""
+
+    functions: Mapping[str, Function]
+    nodes: Mapping[str, Node]
+    inputs: Mapping[str, Sequence[Endpoint]]
+    outputs: Mapping[str, Sequence[Endpoint]]
+    targets: Sequence[str] = ()
+    assets: Sequence[Endpoint] = ()
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A traceable function with named inputs and outputs. All copies of a model share it.
+
+    `run` maps the parts of the inputs to those of the outputs, and may add to the resources.
+    `run_training` takes its place in training, if the file has dropout or batch statistics.
+    `resources` is the state as loaded, and `variables` gives the key in it for each public name.
+    `origin` is what the frontend needs to write the model back in its own form.
+    """
+
+    run: Run
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+    defaults: Mapping[str, Array] = field(default_factory=dict)
+    resources: Mapping[Any, Any] = field(default_factory=dict)
+    variables: Mapping[str, Hashable] = field(default_factory=dict)
+    origin: Any = None
+    wiring: Wiring | None = None
+    run_training: Run | None = None
+
+    def apply(self, resources: Resources, *parts: Tensor) -> dict[str, Any]:
+        results = iter(self.run(resources, parts))
+        return {name: port.assemble(results) for name, port in self.outputs.items()}

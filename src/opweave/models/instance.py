@@ -1,0 +1,205 @@
+"""A definition with state and options of its own: the part of a model that traces and compiles."""
+
+import dataclasses
+import functools
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opweave import operations as ops
+from opweave.core.device import Device
+from opweave.core.primitive import context
+from opweave.core.tensor import Tensor, data_of, tensor_of
+from opweave.core.variable import Variable, commit, copy_on, write
+from opweave.errors import OpweaveError, suggest
+from opweave.execution.dispatch import MAX_PROGRAMS, Dispatcher
+from opweave.execution.options import Options
+from opweave.execution.tracing import Tracing, trace_function
+from opweave.ir import dims
+from opweave.ir.dims import Dim
+from opweave.ir.types import TensorType
+from opweave.models import arguments
+from opweave.models.definition import Definition, Resources
+from opweave.models.specs import KernelProfile, TensorSpec
+
+_MIN_PROFILED_CALLS, _MAX_PROFILED_CALLS = 3, 100
+
+
+class Instance:
+    """It works on the parts of the inputs, in order, which `Model` has converted already.
+
+    A `twin` is another signature of the same file, with which it shares its state.
+    """
+
+    def __init__(
+        self,
+        definition: Definition,
+        options: Options,
+        state: Mapping[Any, Any] | None = None,
+        *,
+        twin: "Instance | None" = None,
+    ) -> None:
+        self.definition, self.options = definition, options
+        self.inputs, self.outputs = definition.inputs, definition.outputs
+        self.defaults = definition.defaults
+        state = definition.resources if state is None else state
+        self.resources: Resources = _with_own_variables(state, options.device)
+        if twin:
+            twin.resources.update(self.resources | twin.resources)
+            self.resources = twin.resources
+        self.function = functools.partial(definition.apply, self.resources)
+        self.dispatch = self._dispatcher()
+        if twin:
+            self.dispatch._state_lock = twin.dispatch._state_lock
+        self._pure_dispatch = functools.lru_cache(MAX_PROGRAMS)(
+            functools.partial(_pure_dispatcher, definition, self.resources, options)
+        )
+
+    @property
+    def variables(self) -> dict[str, Variable]:
+        return {name: self.resources[key] for name, key in self.definition.variables.items()}
+
+    @functools.cached_property
+    def output_specs(self) -> dict[str, TensorSpec]:
+        """The declared types, and where the file does not say, those that tracing finds."""
+        specs = {name: port.spec for name, port in self.outputs.items()}
+        unknown = [name for name, spec in specs.items() if spec.dtype is None or spec.shape is None]
+        if not unknown or (tracing := self.copy().trace_declared()) is None:
+            return specs
+        results = tracing.graph.outputs[: tracing.nesting.num_leaves]
+        types: Any = tracing.nesting.unflatten(value.type for value in results)
+        for name in unknown:
+            if isinstance(found := types[name], TensorType):
+                shape = tuple(size if isinstance(size, int) else None for size in found.shape)
+                specs[name] = dataclasses.replace(specs[name], dtype=found.dtype, shape=shape)
+        return specs
+
+    def inline(self, parts: Sequence[Any]) -> dict[str, Any]:
+        """Call it as part of the function that is being traced."""
+        return self.function(*self._checked(parts))
+
+    def apply(self, weights: Mapping[str, Any], parts: Sequence[Any]) -> dict[str, Any]:
+        values = [self._as_weight(name, value) for name, value in weights.items()]
+        tensors = self._checked(parts)
+        if context.trace is not None:
+            return _pure_call(self.definition, self.resources, tuple(weights), *values, *tensors)
+        return self._pure_dispatch(tuple(weights))(*map(data_of, values), *parts)
+
+    def trace(self, parts: Sequence[Any]) -> Tracing:
+        return trace_function(self.function, [tensor_of(part).type for part in parts])
+
+    def trace_declared(self, batch: Dim | None = None) -> Tracing | None:
+        """Trace for all declared sizes, if that can be done. Unknown first axes are `batch`."""
+        types = []
+        for part in (part for port in self.inputs.values() for part in port.parts):
+            if part.dtype is None or part.shape is None:
+                return None
+            shape = [dims.fresh(least=1) if size is None else size for size in part.shape]
+            if batch is not None and part.shape[:1] == (None,):
+                shape[0] = batch
+            types.append(TensorType(part.dtype, tuple(shape)))
+        try:
+            return trace_function(self.function, types)
+        except OpweaveError:
+            return None
+
+    def profile(self, parts: Sequence[Any], seconds: float) -> list[KernelProfile]:
+        dispatch = self.copy(profile=True).dispatch
+        dispatch(*parts)
+        program, deadline = dispatch.program_for(parts), time.perf_counter() + seconds
+        totals = [[kernel.seconds for kernel in program.kernels]]
+        while len(totals) < _MAX_PROFILED_CALLS and (
+            len(totals) <= _MIN_PROFILED_CALLS or time.perf_counter() < deadline
+        ):
+            dispatch(*parts)
+            totals.append([kernel.seconds for kernel in program.kernels])
+        times, count = np.diff(totals, axis=0).T.tolist(), len(totals)
+        return [
+            KernelProfile(
+                *(k.kind, k.result, tuple(dict.fromkeys(k.nodes)), k.native),
+                runs=k.calls / count,
+                flops=k.flops / count,
+                seconds=sum(each) / len(each),
+                least_seconds=min(each),
+            )
+            for k, each in zip(program.kernels, times, strict=True)
+        ]
+
+    def reset(self) -> None:
+        loaded = self.definition.resources
+        with self.dispatch._state_lock:
+            for key, value in loaded.items():
+                if isinstance(value, Variable):
+                    commit(self.resources[key], value.numpy())
+            if added := self.resources.keys() - loaded.keys():
+                # Tracing made these, so tracing again is what gives their first values.
+                for key in added:
+                    del self.resources[key]
+                self.dispatch = self._dispatcher()
+                self._pure_dispatch.cache_clear()
+
+    def copy(self, **changes: Any) -> "Instance":
+        """Return one with these changes to its options, and a copy of its present state."""
+        options = dataclasses.replace(self.options, **changes)
+        with self.dispatch._state_lock:
+            return Instance(self.definition, options, dict(self.resources))
+
+    def twin(self, **changes: Any) -> "Instance":
+        """Return one with these changes to its definition, which shares its state."""
+        return Instance(dataclasses.replace(self.definition, **changes), self.options, twin=self)
+
+    def _dispatcher(self) -> Dispatcher:
+        validate = functools.partial(arguments.check_shapes, self.inputs)
+        return Dispatcher(self.function, self.options, adaptive=True, validate=validate)
+
+    def _checked(self, parts: Sequence[Any]) -> list[Tensor]:
+        tensors = list(map(tensor_of, parts))
+        arguments.check_shapes(self.inputs, tensors)
+        if context.trace is not None:
+            context.trace.devices.add(self.options.device)
+        return tensors
+
+    def _as_weight(self, name: str, value: Any) -> Tensor:
+        names = self.definition.variables
+        if name not in names:
+            raise OpweaveError(f"The model has no variable {name!r}.{suggest(str(name), names)}")
+        wanted = tensor_of(self.resources[names[name]]._array).type
+        message = f"The weight {name!r} must be {wanted}."
+        try:
+            tensor = ops.asarray(arguments.convert(value, wanted.dtype))
+        except OpweaveError as error:
+            raise type(error)(f"{message} {error.message}") from None
+        return ops.conform(tensor, wanted.shape, "{} It is {}.", message, tensor.type)
+
+
+def _pure_call(
+    definition: Definition, resources: Resources, names: Sequence[str], *tensors: Tensor
+) -> dict[str, Any]:
+    """Run with the first tensors in place of the named variables, and forget what is assigned."""
+    if context.trace is None:
+        resources = _with_own_variables(resources, None)
+    written = {} if context.trace is None else context.trace.written
+    before = dict(written)
+    try:
+        for name, tensor in zip(names, tensors, strict=False):
+            write(resources[definition.variables[name]], tensor)
+        return definition.apply(resources, *tensors[len(names) :])
+    finally:
+        written.clear()
+        written.update(before)
+
+
+def _pure_dispatcher(
+    definition: Definition, resources: Resources, options: Options, names: tuple[str, ...]
+) -> Dispatcher:
+    function = functools.partial(_pure_call, definition, resources, names)
+    return Dispatcher(function, options, adaptive=True)
+
+
+def _with_own_variables(resources: Mapping[Any, Any], device: Device | None) -> Resources:
+    return {
+        key: copy_on(value, device or value.device) if isinstance(value, Variable) else value
+        for key, value in resources.items()
+    }

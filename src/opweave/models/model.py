@@ -1,0 +1,122 @@
+"""What users hold and call. It checks and converts arguments, and imports no compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from opweave import dtypes
+from opweave.core.primitive import context
+from opweave.errors import OpweaveError
+from opweave.execution import front
+from opweave.execution.program import decline
+from opweave.models import arguments
+from opweave.models.specs import KernelProfile, TensorSpec
+
+if TYPE_CHECKING:
+    from opweave.core.variable import Variable
+    from opweave.execution.tracing import Tracing
+    from opweave.models.instance import Instance
+
+
+class Model:
+    """What `load` returns. Call it with named inputs, from any number of threads."""
+
+    def __init__(self, instance: Instance, signatures: Sequence[str] = ()) -> None:
+        # All else is behind this. A call needs only its `inputs`, `defaults` and `dispatch`.
+        self.instance = instance
+        self._signatures = tuple(signatures)
+        self._shortcut = decline
+        # An array of such a type needs no conversion. Strings do: an object may be anything.
+        self._ready_types = [
+            (name, spec.dtype if spec.kind == "dense" and spec.dtype != dtypes.string else None)
+            for name, spec in self.inputs.items()
+        ]
+
+    @front.fronted
+    def __call__(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
+        """Return the outputs by name. Inputs come by keyword, in a mapping, or both."""
+        instance = self.instance
+        if inputs is None:
+            inputs = named
+        elif named or type(inputs) is not dict:
+            inputs = arguments.by_name(instance.inputs, inputs, named)
+        if context.trace is not None:
+            return instance.inline(self.flatten(inputs))
+        arrays = []
+        for name, dtype in self._ready_types:
+            array = inputs.get(name)
+            if type(array) is not np.ndarray or array.dtype is not dtype:
+                break
+            arrays.append(array)
+        else:
+            if len(arrays) == len(inputs):
+                if (shortcut := instance.dispatch.shortcut) is not self._shortcut:
+                    self._shortcut = shortcut
+                    if shortcut is not decline:
+                        front.take_shortcut(self, shortcut, instance.inputs)
+                return shortcut(*arrays) or instance.dispatch(*arrays)
+        return instance.dispatch(*self.flatten(inputs))
+
+    def apply(
+        self, weights: Mapping[str, Any], inputs: Mapping[str, Any] | None = None, /, **named: Any
+    ) -> dict[str, Any]:
+        """Call it with `weights` standing in for the variables of those names. No state changes."""
+        if not isinstance(weights, Mapping):
+            raise OpweaveError("Weights go by name: model.apply({name: tensor}, inputs).")
+        return self.instance.apply(weights, self.flatten(inputs, **named))
+
+    @property
+    def inputs(self) -> Mapping[str, TensorSpec]:
+        """The type of each input, by name."""
+        return {name: port.spec for name, port in self.instance.inputs.items()}
+
+    @property
+    def outputs(self) -> Mapping[str, TensorSpec]:
+        """The type of each output, by name. If the file does not say, tracing finds it."""
+        return dict(self.instance.output_specs)
+
+    @property
+    def variables(self) -> Mapping[str, Variable]:
+        """The variables that this signature uses, by name."""
+        return self.instance.variables
+
+    @property
+    def signatures(self) -> tuple[str, ...]:
+        """The names of all the signatures in its file, for `load`'s `signature`."""
+        return self._signatures
+
+    def reset(self) -> None:
+        """Put variables and tables back as they were when the model was loaded."""
+        self.instance.reset()
+        self._shortcut = decline
+        front.drop_shortcut(self)
+
+    def copy(self) -> Model:
+        """Return the same model with state of its own, which starts as this one's is now."""
+        return Model(self.instance.copy(), self._signatures)
+
+    def warm_up(self, inputs: Any = None, /, **named: Any) -> None:
+        """Compile it for inputs like these, without running it."""
+        self.instance.dispatch.program_for(self.flatten(inputs, **named))
+
+    def profile(self, inputs: Any, /, *, seconds: float = 1.0) -> list[KernelProfile]:
+        """Call a copy of it for about so long, and return what each kernel costs in one call."""
+        return self.instance.profile(self.flatten(inputs), seconds)
+
+    def trace(self, inputs: Any = None, /, **named: Any) -> Tracing:
+        """Return the graph of a call with inputs of these types. The graph's form may change."""
+        return self.instance.copy().trace(self.flatten(inputs, **named))
+
+    def flatten(self, inputs: Any = None, /, **named: Any) -> list[Any]:
+        """Return the arrays that a call with these arguments passes on, checked and converted."""
+        ports = self.instance.inputs
+        if named or type(inputs) is not dict:
+            inputs = named if inputs is None else arguments.by_name(ports, inputs, named)
+        return arguments.flatten(ports, self.instance.defaults, inputs)
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{name!r}: {spec}" for name, spec in self.inputs.items())
+        return f"<Model ({inputs}) -> {list(self.instance.outputs)}>"
