@@ -2,7 +2,7 @@
 
     python scripts/make_op_schemas.py        (needs TensorFlow; run it after adding an op)
 
-frontends/tensorflow/export/schemas.py describes the result and reads it.
+frontends/graph/schemas.py describes the result and reads it.
 """
 
 from pathlib import Path
@@ -10,7 +10,7 @@ from pathlib import Path
 from tensorflow.python.framework import op_def_registry
 
 import opweave as ow
-from opweave.frontends.tensorflow import export
+from opweave.frontends.graph import schemas
 
 # A SavedModel's saver has this op, although opweave never runs it.
 WRITTEN_ONLY = ["SaveV2"]
@@ -43,5 +43,5 @@ def line(op):
 
 if __name__ == "__main__":
     found = map(op_def_registry.get, sorted([*ow.ops(), *WRITTEN_ONLY]))
-    path = Path(export.__file__).with_name("schemas.txt")
+    path = Path(schemas.__file__).with_name("schemas.txt")
     path.write_text("".join(line(op) for op in found if op is not None))

@@ -1,8 +1,12 @@
 import os
 import signal
+import sys
 
 import ml_dtypes  # noqa: F401  It teaches NumPy the name "bfloat16".
 import pytest
+
+from opweave.core.tensor import Traced
+from opweave.core.variable import Variable
 
 # Four PJRT devices, on any machine. JAX reads these when it is first imported.
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -13,6 +17,24 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 def _private_cache(tmp_path_factory):
     """Keep the tests out of the user's compile cache."""
     os.environ["OPWEAVE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _package_avoids_what_is_for_users():
+    """The `==` of a size in `x.shape` may raise, and that of a variable compares elements."""
+
+    def for_users(function, advice):
+        def checked(*arguments):
+            caller = sys._getframe(1).f_globals.get("__name__", "")
+            assert not caller.startswith("opweave."), f"{caller} must {advice}."
+            return function(*arguments)
+
+        return checked
+
+    Traced.shape = property(for_users(Traced.shape.fget, "read x.type.shape"))
+    Traced.size = property(for_users(Traced.size.fget, "read x.type.size"))
+    Variable.__eq__ = for_users(Variable.__eq__, "compare variables with `is` or in a set")
+    Variable.__ne__ = for_users(Variable.__ne__, "compare variables with `is not`")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -4,7 +4,6 @@ import functools as _functools
 import importlib as _importlib
 import typing as _typing
 
-from opweave.core.operators import Operand as _Operand
 from opweave.core.tensor import Tensor
 from opweave.core.variable import Variable
 from opweave.errors import (
@@ -97,6 +96,3 @@ def __getattr__(name: str) -> _typing.Any:
 
 def __dir__() -> list[str]:
     return __all__
-
-
-_Operand._standard = staticmethod(_functools.partial(_import, "namespace.operators"))

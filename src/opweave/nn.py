@@ -128,7 +128,9 @@ def dropout(x: Any, /, rate: float, key: Any) -> Tensor:
     x = as_float(x)
     rate_ = as_tensor(rate, dtypes.float32)
     ops.check((rate_ >= 0) & (rate_ < 1), "The rate {} must be from 0 to below 1.", rate_)
-    return ops.where(random.uniform(key, x.shape) >= rate_, x / (1 - as_tensor(rate, x.dtype)), 0)
+    return ops.where(
+        random.uniform(key, x.type.shape) >= rate_, x / (1 - as_tensor(rate, x.dtype)), 0
+    )
 
 
 def attention(
@@ -141,9 +143,9 @@ def attention(
     """
     query, key, value = map(as_float, promote("attention", query, key, value))
     scores = ops.widened(query) @ ops.widened(key).mT
-    scores = scores * (1 / ops.sqrt(as_tensor(query.shape[-1], scores.dtype)))
+    scores = scores * (1 / ops.sqrt(as_tensor(query.type.shape[-1], scores.dtype)))
     if causal:
-        earlier = ops.iota(key.shape[-2]) <= ops.iota(query.shape[-2])[:, None]
+        earlier = ops.iota(key.type.shape[-2]) <= ops.iota(query.type.shape[-2])[:, None]
         mask = earlier if mask is None else earlier & as_tensor(mask)
     if mask is None:
         return ops.astype(ops.softmax(scores), value.dtype) @ value
@@ -207,7 +209,7 @@ def depthwise_conv2d(
 ) -> Tensor:
     """Correlate each channel apart with a [height, width, channels, multiplier] kernel."""
     x, kernel = _image_and_kernel("depthwise_conv2d", x, kernel, 2)
-    *window, channels, multiplier = kernel.shape
+    *window, channels, multiplier = kernel.type.shape
     grouped = ops.reshape(kernel, [*window, 1, channels * multiplier])
     return conv2d(x, grouped, strides, padding, dilations=dilations, groups=channels)
 
@@ -219,12 +221,12 @@ def conv2d_transpose(x: Any, kernel: Any, /, strides: Any = 1, padding: Any = "V
     """
     x, kernel = _image_and_kernel("conv2d_transpose", x, kernel, 2)
     strides, padding = _per_axis(strides, 2, "strides"), _as_padding(padding, 2)
-    space = [size * stride for size, stride in zip(x.shape[1:3], strides, strict=True)]
+    space = [size * stride for size, stride in zip(x.type.shape[1:3], strides, strict=True)]
     if padding != "SAME":
-        widths = ops.padding_widths(padding, space, kernel.shape[:2], strides)
+        widths = ops.padding_widths(padding, space, kernel.type.shape[:2], strides)
         for at, pair in enumerate(widths):
-            space[at] += dims.maximum(kernel.shape[at] - strides[at], 0) - sum(pair)
-    shape = ops.as_shape([x.shape[0], *space, kernel.shape[2]])
+            space[at] += dims.maximum(kernel.type.shape[at] - strides[at], 0) - sum(pair)
+    shape = ops.as_shape([x.type.shape[0], *space, kernel.type.shape[2]])
     return ops.conv_transpose(x, kernel, shape, strides, padding)
 
 

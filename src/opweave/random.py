@@ -99,25 +99,25 @@ def randint(key: Any, shape: Any, minval: Any, maxval: Any) -> Tensor:
 def bernoulli(key: Any, p: Any = 0.5, shape: Any = None) -> Tensor:
     """Draw bools that are true with the probability `p`, by default in its shape."""
     p = ops.widened(as_float(p))
-    return uniform(key, p.shape if shape is None else shape, dtype=p.dtype) < p
+    return uniform(key, p.type.shape if shape is None else shape, dtype=p.dtype) < p
 
 
 def categorical(key: Any, logits: Any) -> Tensor:
     """Draw a class for each vector of logits along the last axis."""
     logits = ops.widened(as_float(logits))
     ops.expect_kind("categorical", logits, "f")
-    count = logits.shape[-1] if logits.ndim else 0
+    count = logits.type.shape[-1] if logits.ndim else 0
     ops.require(count - 1, "The logits {} have no classes.", logits.type)
     rows = ops.reshape(logits, [-1, count])
-    results = [(dtypes.int64, [rows.shape[0], 1])]
+    results = [(dtypes.int64, [rows.type.shape[0], 1])]
     (classes,) = ops.host_call(philox.categorical, [_state(key), rows], results, count=1)
     ops.check(classes < count, "A vector of logits has no finite element.")
-    return ops.reshape(classes, logits.shape[:-1])
+    return ops.reshape(classes, logits.type.shape[:-1])
 
 
 def permutation(key: Any, x: Any) -> Tensor:
     """Return the rows of x, or the integers below x, in a random order."""
     rows = as_tensor(x) if as_tensor(x).ndim else ops.iota(as_size(x))
-    size = rows.shape[0]
+    size = rows.type.shape[0]
     (order,) = ops.host_call(philox.permutation, [_state(key)], [(dtypes.int64, [size])], size=size)
     return ops.gather(rows, order, clamp=True)

@@ -29,5 +29,5 @@ def elements(tensor: Tensor) -> Array:
     if not isinstance(tensor, Traced):
         return tensor.numpy().astype(object)
     if tensor.known is None:
-        return np.full([int(size) for size in tensor.shape], UNKNOWN, object)
+        return np.full([int(size) for size in tensor.type.shape], UNKNOWN, object)
     return tensor.known

@@ -1,57 +1,69 @@
-"""The operators and methods that tensors and variables share.
-
-They answer two kinds of caller. Users get the rules of the array API standard. The package's own
-code gets the functions in `operations`, which promote no types, as TensorFlow's ops do not.
-"""
+"""The operators and methods that tensors and variables share. They follow the array API."""
 
 from __future__ import annotations
 
+import functools
+import importlib
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 from opweave.core.device import HOST, Device
 from opweave.dtypes import Array, DType
 from opweave.errors import OpweaveError, ShapeError, UnsupportedError
 from opweave.ir.dims import Shape
+from opweave.ir.types import TensorType
 
 if TYPE_CHECKING:
     from opweave.core.tensor import Tensor
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+Unary: TypeAlias = Callable[[Any], "Tensor"]
+Binary: TypeAlias = Callable[[Any, Any], "Tensor"]
 
 
-def called_by_user() -> bool:
-    """Tell whether the function that asks was called from outside the package."""
-    return not sys._getframe(2).f_globals.get("__name__", "").startswith("opweave.")
+class Operators(Protocol):
+    """What tensors and variables call in a higher layer, since it is written with primitives."""
+
+    def unary(self, name: str) -> Unary: ...
+    def binary(self, name: str) -> Binary: ...
+    def convert(self, value: Any) -> Tensor: ...
+    def asarray(self, value: Any, /, *, dtype: Any = None) -> Tensor: ...
+    def where(self, condition: Any, x1: Any, x2: Any, /) -> Tensor: ...
+    def conform(self, x: Tensor, shape: Shape, message: str, *details: Any) -> Tensor: ...
+    def scatter_rows(
+        self, x: Tensor, indices: Any, rows: Tensor, combine: Literal["set", "add"]
+    ) -> Tensor: ...
 
 
-def _unary(name: str) -> Callable[[Operand], Tensor]:
-    return lambda self: getattr(Operand._operators, name)(self)
+@functools.cache
+def operators() -> Operators:
+    """Import them on first use: a compiled model's results often need none."""
+    return importlib.import_module("opweave.namespace.operators")
 
 
-def _binary(name: str, *, swapped: bool = False) -> Callable[[Operand, Any], Tensor]:
-    def method(self: Operand, other: Any) -> Tensor:
-        functions = Operand._standard() if called_by_user() else Operand._operators
-        function = getattr(functions, name)
-        return function(other, self) if swapped else function(self, other)
-
-    return method
+def _unary(name: str) -> Unary:
+    return lambda self: operators().unary(name)(self)
 
 
-def _both_ways(name: str) -> tuple[Callable[[Operand, Any], Tensor], ...]:
-    return _binary(name), _binary(name, swapped=True)
+def _binary(name: str) -> Binary:
+    return lambda self, other: operators().binary(name)(self, other)
+
+
+def _both_ways(name: str) -> tuple[Binary, Binary]:
+    return _binary(name), lambda self, other: operators().binary(name)(other, self)
 
 
 class Operand:
-    """A subclass gives `shape`, `dtype` and `__array__`."""
+    """A subclass gives `type`, `shape`, `dtype` and `__array__`."""
 
     __slots__ = ()
     __array_priority__ = 100  # Makes `ndarray + tensor` ours to answer.
-    # Both sets of functions are written with primitives, so higher layers fill these in.
-    _operators: ClassVar[Any]
-    _standard: ClassVar[Any]
+
+    @property
+    def type(self) -> TensorType:
+        raise NotImplementedError
 
     @property
     def shape(self) -> Shape:
@@ -66,7 +78,7 @@ class Operand:
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self.type.shape)
 
     @property
     def device(self) -> Device:
@@ -82,7 +94,7 @@ class Operand:
     @property
     def mT(self) -> Tensor:
         """The tensor with its last two axes swapped."""
-        return Operand._operators.matrix_transpose(Operand._operators.asarray(self))
+        return operators().unary("matrix_transpose")(self)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version not in (None, *API_VERSIONS):
@@ -114,19 +126,18 @@ class Operand:
         return format(self.__array__(), spec) if spec else str(self)
 
     def __len__(self) -> int:
-        if not self.shape:
+        if not self.ndim:
             raise TypeError("A scalar tensor has no length.")
-        return int(self.shape[0])
+        return int(self.type.shape[0])
 
     def __iter__(self) -> Iterator[Tensor]:
-        if not self.shape:
+        if not self.ndim:
             raise ShapeError("A scalar tensor has no rows to iterate over.")
-        rows = Operand._operators.asarray(self)
+        rows = +self
         return (rows[i] for i in range(len(self)))
 
     def __getitem__(self, key: Any) -> Tensor:
-        functions = Operand._standard() if called_by_user() else Operand._operators
-        return functions.index(Operand._operators.asarray(self), key)
+        return operators().binary("index")(+self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise OpweaveError(
@@ -134,10 +145,8 @@ class Operand:
             "or use a Variable's assign or scatter_update."
         )
 
-    def __pos__(self) -> Tensor:
-        return Operand._operators.asarray(self)
-
-    __neg__, __abs__, __invert__ = _unary("negative"), _unary("abs"), _unary("invert")
+    __pos__, __neg__ = _unary("positive"), _unary("negative")
+    __abs__, __invert__ = _unary("abs"), _unary("bitwise_invert")
     __add__, __radd__ = _both_ways("add")
     __sub__, __rsub__ = _both_ways("subtract")
     __mul__, __rmul__ = _both_ways("multiply")

@@ -9,7 +9,7 @@ import numpy as np
 from opweave import dtypes
 from opweave.core import device as devices
 from opweave.core.device import HOST, Device, pjrt
-from opweave.core.operators import Operand, called_by_user
+from opweave.core.operators import Operand
 from opweave.core.size import for_user
 from opweave.dtypes import Array, DType
 from opweave.errors import DTypeError, NotStaticError, UnsupportedError
@@ -129,13 +129,12 @@ class Traced(Tensor):
 
     @property
     def shape(self) -> Shape:
-        shape = self.value.type.shape
-        return tuple(map(for_user, shape)) if called_by_user() else shape
+        """Its sizes refuse an `==` that a run could decide either way. Ours are in `type`."""
+        return tuple(map(for_user, self.type.shape))
 
     @property
     def size(self) -> Dim:
-        size = self.value.type.size
-        return for_user(size) if called_by_user() else size
+        return for_user(self.type.size)
 
     def __bool__(self) -> bool:
         if (array := self.trace.peek(self)) is not None:

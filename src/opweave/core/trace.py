@@ -16,7 +16,7 @@ from opweave.core import known
 from opweave.core.device import Device
 from opweave.core.primitive import Const, FromDims, Primitive, context
 from opweave.core.tensor import DeviceTensor, Tensor, Traced, frozen, is_concrete, is_weight_only
-from opweave.core.variable import Variable
+from opweave.core.variable import Variable, state_variable
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError, ShapeError
 from opweave.ir import dims
@@ -128,7 +128,7 @@ class Trace:
     def _captured(self, tensor: DeviceTensor) -> Value:
         """As a constant it would pass through the host, so it is read as a variable is."""
         if id(tensor) not in self._constants:
-            holder = Variable(tensor, name="captured", trainable=False)
+            holder = state_variable(tensor, "captured")
             self._constants[id(tensor)] = self.value_of(self.read(holder))
         return self._constants[id(tensor)]
 

@@ -10,18 +10,19 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from opweave import dtypes
 from opweave.core.device import HOST, Device, common_device
-from opweave.core.operators import Operand, called_by_user
+from opweave.core.operators import Operand, operators
 from opweave.core.primitive import context
 from opweave.core.tensor import Data, DeviceTensor, Tensor, data_of, frozen, placed, tensor_of
 from opweave.dtypes import Array, DType
 from opweave.errors import DTypeError, OpweaveError
 from opweave.ir.dims import Shape
+from opweave.ir.types import TensorType
 
 _KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3, "O": 4}
 _undo_log: ContextVar[dict[Variable, Data] | None] = ContextVar("undo_log", default=None)
@@ -53,18 +54,25 @@ class Variable(Operand):
     _array: Data = _Awaited()  # type: ignore[assignment]
 
     def __init__(self, value: Any, *, name: str = "variable", trainable: bool = True) -> None:
-        if context.trace is not None and called_by_user():
+        if context.trace is not None:
             raise OpweaveError(
                 "A Variable made in a traced function would be made once, not in each call. "
                 "Make it outside, and use it or pass it in."
             )
+        self._hold(value, name, trainable)
+
+    def _hold(self, value: Any, name: str, trainable: bool) -> None:
         self.name, self.trainable = name, trainable
-        tensor = Tensor._operators.asarray(value)
+        tensor = value if isinstance(value, Tensor) else operators().convert(value)
         self._array, self._device = _kept(tensor), tensor.device
 
     @property
     def device(self) -> Device:
         return self._device
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.dtype, self.shape)
 
     @property
     def shape(self) -> Shape:
@@ -80,7 +88,7 @@ class Variable(Operand):
 
     def numpy(self) -> Array:
         """Return the current value as a read-only array."""
-        if context.trace is not None and called_by_user():
+        if context.trace is not None:
             return self.read().numpy()  # It fails; today's value would be built in for good.
         return np.asarray(self._array)
 
@@ -99,8 +107,8 @@ class Variable(Operand):
         """Replace the value by one of the same shape and type."""
         message = "The variable {!r} has the shape {}, so it cannot take a value of the shape {}."
         tensor = self._converted(value)
-        details = self.name, self.shape, tensor.shape
-        write(self, self._operators.conform(tensor, self.shape, message, *details))
+        details = self.name, self.shape, tensor.type.shape
+        write(self, operators().conform(tensor, self.shape, message, *details))
 
     def assign_add(self, value: Any) -> None:
         """Add a value that broadcasts to the variable's shape."""
@@ -122,22 +130,17 @@ class Variable(Operand):
         """Subtract from the rows at `indices`. Several for one index all count."""
         self._scatter(indices, -self._converted(rows), "add")
 
-    def _scatter(self, indices: Any, rows: Tensor, combine: str) -> None:
-        ops = self._operators
-        indices = self._standard().asarray(indices)
-        if self.shape:
-            ops.check_indices(indices, self.shape[0])
-        rows = ops.broadcast_to(rows, indices.shape + self.shape[1:])
-        write(self, ops.scatter(self.read(), indices, rows, combine))
+    def _scatter(self, indices: Any, rows: Tensor, combine: Literal["set", "add"]) -> None:
+        write(self, operators().scatter_rows(self.read(), indices, rows, combine))
 
     def _converted(self, value: Any) -> Tensor:
-        given = self._standard().asarray(value).dtype
+        given = operators().asarray(value).dtype
         if _KIND_ORDER[dtypes.kind(given)] > _KIND_ORDER[dtypes.kind(self.dtype)]:
             raise DTypeError(
                 f"The variable {self.name!r} holds {dtypes.name(self.dtype)}, "
                 f"so it cannot take {dtypes.name(given)}."
             )
-        return self._standard().asarray(value, dtype=self.dtype)
+        return operators().asarray(value, dtype=self.dtype)
 
     def __iadd__(self, value: Any) -> Self:  # type: ignore[override]
         self.assign_add(value)
@@ -155,15 +158,6 @@ class Variable(Operand):
         self.assign(self.read() / self._converted(value))
         return self
 
-    # The package looks for variables in lists and compares them in keys, by identity.
-    def __eq__(self, other: object) -> Any:
-        return self._standard().equal(self, other) if called_by_user() else self is other
-
-    def __ne__(self, other: object) -> Any:
-        return self._standard().not_equal(self, other) if called_by_user() else self is not other
-
-    __hash__ = object.__hash__
-
     def __getstate__(self) -> dict[str, Any]:
         with _overwriting:
             return dict(vars(self))
@@ -171,6 +165,18 @@ class Variable(Operand):
     def __repr__(self) -> str:
         place = "" if self._device == HOST else f", on {self._device}"
         return f"Variable({self.name!r}, {tensor_of(self._array).type}{place})"
+
+
+def state_variable(value: Any, name: str) -> Variable:
+    """Return a variable that is not trained. Unlike `Variable`, it can be made during a trace."""
+    variable = Variable.__new__(Variable)
+    variable._hold(value, name, trainable=False)
+    return variable
+
+
+def current_array(variable: Variable) -> Array:
+    """Return the present value, also during a trace."""
+    return np.asarray(variable._array)
 
 
 def _kept(tensor: Tensor) -> Data:

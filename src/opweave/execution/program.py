@@ -55,8 +55,9 @@ class Program:
         self._types = {variable: value.type for variable, value in inputs.items()}
         device = options.place(tracing.device)
         # Weights are prepared on the host, so a variable on a device is passed with each call.
-        self._state = [v for v in inputs if v in self._written or v.device != HOST]
-        self._weights = [v for v in inputs if v not in self._written and v.device == HOST]
+        written = set(self._written)
+        self._state = [v for v in inputs if v in written or v.device != HOST]
+        self._weights = [v for v in inputs if v not in written and v.device == HOST]
         old_values = [inputs.get(v) if v.device == HOST else None for v in self._written]
         graph, self._updates = defer_scatters(graph, old_values)
         if self._state:

@@ -82,5 +82,7 @@ def _shaped(x: Tensor, spec: TensorSpec) -> Tensor:
         return x
     if len(spec.shape) != x.ndim:
         raise ShapeError(f"It is {x.type}.")
-    shape = [got if size is None else size for size, got in zip(spec.shape, x.shape, strict=True)]
+    shape = [
+        got if size is None else size for size, got in zip(spec.shape, x.type.shape, strict=True)
+    ]
     return ops.conform(x, shape, "It is {}.", x.type)

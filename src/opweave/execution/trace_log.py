@@ -67,7 +67,7 @@ class TraceLog:
 
 def _describe(value: Any) -> str:
     if isinstance(value, Tensor):
-        sizes = tuple(size if isinstance(size, int) else None for size in value.shape)
+        sizes = tuple(size if isinstance(size, int) else None for size in value.type.shape)
         return str(TensorSpec(value.dtype, sizes))
     if isinstance(value, Variable):
         return f"{value!r} at {id(value):#x}"

@@ -11,6 +11,7 @@ from opweave.core.device import pjrt
 from opweave.core.primitive import context
 from opweave.core.spec import TensorSpec
 from opweave.core.tensor import Tensor
+from opweave.core.variable import current_array
 from opweave.errors import OpweaveError, ShapeError, UnsupportedError
 from opweave.execution.function import Function
 from opweave.execution.tracing import trace_function
@@ -53,7 +54,7 @@ def to_stablehlo(what: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
         name = tracing.written[0].name
         raise UnsupportedError(f"StableHLO keeps no state, but the call assigns to {name!r}.")
     prepare, run = split_prepare(tracing.graph)
-    weights = prepare_weights(prepare, [variable.numpy() for variable in tracing.read])
+    weights = prepare_weights(prepare, [current_array(variable) for variable in tracing.read])
     return str(pjrt().stablehlo_text(run, weights))
 
 

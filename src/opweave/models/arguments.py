@@ -56,13 +56,14 @@ def check_shapes(ports: Mapping[str, Port], parts: Sequence[Array | Tensor]) -> 
                 continue
             what = "the input" if port.spec.kind == "dense" else "a part of the input"
             message = ops.literal(f"The shape of {what} {name!r} must fit {spec}, but it is ")
+            shape = tensor_of(part).type.shape
             if len(spec.shape) != part.ndim:
                 advice = _rank_advice(name, spec.shape, part.ndim)
-                ops.require(-1, message + "{}.\n{}", part.shape, advice)
-            for axis, (wanted, size) in enumerate(zip(spec.shape, part.shape, strict=True)):
+                ops.require(-1, message + "{}.\n{}", shape, advice)
+            for axis, (wanted, size) in enumerate(zip(spec.shape, shape, strict=True)):
                 if wanted is not None:
                     advice = f"Pass {name!r} with the size {wanted} along axis {axis}."
-                    ops.require_equal(size, wanted, message + "{}.\n{}", part.shape, advice)
+                    ops.require_equal(size, wanted, message + "{}.\n{}", shape, advice)
 
 
 def _rank_advice(name: str, shape: tuple[int | None, ...], ndim: int) -> str:

@@ -103,6 +103,8 @@ def _promoted_or_fail(name: str, left: DType, right: DType) -> DType:
 
 def promote(name: str, *operands: Any) -> list[Tensor]:
     """Return the operands as tensors of one type. Python scalars and sizes adapt to the others."""
+    if all(isinstance(x, Tensor) and x.dtype == operands[0].dtype for x in operands):
+        return list(operands)
     tensors = {at: as_tensor(x) for at, x in enumerate(operands) if not _is_scalar(x)}
     if not tensors:
         return ops.same_type(name, *operands)

@@ -35,7 +35,7 @@ def asarray(
 def _shares_memory(obj: Any, x: Tensor) -> bool:
     if isinstance(obj, Operand):
         return (obj.dtype, obj.device) == (x.dtype, x.device)
-    return x.device == HOST and (not x.size or np.may_share_memory(np.asarray(obj), x.numpy()))
+    return x.device == HOST and (not x.type.size or np.may_share_memory(np.asarray(obj), x.numpy()))
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
@@ -59,12 +59,12 @@ def ones(shape: Any, *, dtype: Any = None, device: Any = None) -> Tensor:
 
 def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Tensor:
     x = as_tensor(x)
-    return full(x.shape, fill_value, dtype=as_dtype(dtype, x.dtype), device=device or x.device)
+    return full(x.type.shape, fill_value, dtype=as_dtype(dtype, x.dtype), device=device or x.device)
 
 
 def zeros_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Tensor:
     x = as_tensor(x)
-    return zeros(x.shape, dtype=as_dtype(dtype, x.dtype), device=device or x.device)
+    return zeros(x.type.shape, dtype=as_dtype(dtype, x.dtype), device=device or x.device)
 
 
 def ones_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Tensor:
@@ -135,7 +135,7 @@ def eye(
 
 def _triangle(x: Tensor, side: int, k: Any) -> Tensor:
     ops.require(x.ndim - 2, "A triangle needs 2 axes or more, not {}.", x.type)
-    kept = (_diagonal_numbers(*x.shape[-2:]) - as_size(k)) * side >= 0
+    kept = (_diagonal_numbers(*x.type.shape[-2:]) - as_size(k)) * side >= 0
     return ops.where(kept, x, ops.zeros((), dtype=x.dtype))
 
 
@@ -154,7 +154,7 @@ def meshgrid(*arrays: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
     lines = [
-        ops.reshape(x, [x.size if each == axis else 1 for each in range(len(axes))])
+        ops.reshape(x, [x.type.size if each == axis else 1 for each in range(len(axes))])
         for x, axis in zip(map(as_tensor, arrays), axes, strict=True)
     ]
     return broadcast_arrays(*lines)

@@ -8,7 +8,7 @@ import numpy as np
 
 from opweave import dtypes
 from opweave import operations as ops
-from opweave.core.tensor import Tensor
+from opweave.core.tensor import Tensor, is_concrete
 from opweave.dtypes import Array
 from opweave.namespace.arguments import as_float, as_tensor, promote
 from opweave.namespace.creation import zeros_like
@@ -66,7 +66,7 @@ sin, cos, tan, asin, acos, atan = map(_of_floats, ("sin", "cos", "tan", "asin", 
 sinh, cosh, tanh = map(_of_floats, ("sinh", "cosh", "tanh"))
 asinh, acosh, atanh = map(_of_floats, ("asinh", "acosh", "atanh"))
 abs = unary_shortcut(np.abs, _named("abs", lambda x, /: ops.abs(as_tensor(x))))
-negative = unary_shortcut(np.negative, _named("negative", lambda x, /: -as_tensor(x)))
+negative = unary_shortcut(np.negative, _named("negative", lambda x, /: ops.negative(as_tensor(x))))
 square = unary_shortcut(np.square, _named("square", lambda x, /: ops.square(as_tensor(x))))
 
 floor, ceil = _rounding("floor", ops.floor), _rounding("ceil", ops.ceil)
@@ -97,7 +97,7 @@ def logical_not(x: Any, /) -> Tensor:
 
 
 def bitwise_invert(x: Any, /) -> Tensor:
-    return ~as_tensor(x)
+    return ops.invert(as_tensor(x))
 
 
 def bitwise_left_shift(x1: Any, x2: Any, /) -> Tensor:
@@ -113,7 +113,12 @@ def bitwise_right_shift(x1: Any, x2: Any, /) -> Tensor:
 
 def _shifted_out(shifted: Tensor, count: Tensor) -> Tensor:
     """`operations` clamps the count as TensorFlow does, which keeps one bit too many."""
-    return ops.where(count >= 8 * count.dtype.itemsize, 0, shifted)
+    is_out = count >= 8 * count.dtype.itemsize
+    return (
+        shifted
+        if is_concrete(is_out) and not is_out.numpy().any()
+        else ops.where(is_out, 0, shifted)
+    )
 
 
 def positive(x: Any, /) -> Tensor:
@@ -223,7 +228,7 @@ def _next_after(x1: Array, x2: Array) -> Array:
 
 def nextafter(x1: Any, x2: Any, /) -> Tensor:
     x1, x2 = broadcast_arrays(*_real_floats("nextafter", x1, x2))
-    return ops.host_call(_next_after, [x1, x2], [(x1.dtype, x1.shape)])[0]
+    return ops.host_call(_next_after, [x1, x2], [(x1.dtype, x1.type.shape)])[0]
 
 
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:

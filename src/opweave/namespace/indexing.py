@@ -44,7 +44,7 @@ def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Tensor:
         raise ShapeError(f"The indices {indices.type} must have as many axes as {x.type}.")
     places = [
         indices if each == axis else ops.iota(size)[:, *[None] * (x.ndim - 1 - each)]
-        for each, size in enumerate(x.shape)
+        for each, size in enumerate(x.type.shape)
     ]
     return _pick(x, 0, places)
 
@@ -52,11 +52,11 @@ def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Tensor:
 def _pick(x: Tensor, axis: int, places: Sequence[Tensor]) -> Tensor:
     """Replace the axes from `axis` on, one for each of `places`, by the shape of these."""
     end = axis + len(places)
-    sizes = x.shape[axis:end]
+    sizes = x.type.shape[axis:end]
     flat = _from_start(places[0], sizes[0])
     for place, size in zip(places[1:], sizes[1:], strict=True):
         flat = flat * size + _from_start(place, size)
-    merged = ops.reshape(x, (*x.shape[:axis], dims.product(sizes), *x.shape[end:]))
+    merged = ops.reshape(x, (*x.type.shape[:axis], dims.product(sizes), *x.type.shape[end:]))
     return ops.gather(merged, flat, axis, clamp=True)
 
 
@@ -85,7 +85,7 @@ def index(x: Tensor, key: Any) -> Tensor:
     axis = 0
     for item in items:
         if isinstance(item, Tensor):
-            places.update(enumerate(_places_of(item, x.shape[axis:]), axis))
+            places.update(enumerate(_places_of(item, x.type.shape[axis:]), axis))
         axis += spanned if item is Ellipsis else len(_basic_parts(item))
     if arrays[-1] - arrays[0] < len(arrays):
         return _pick(x, min(places), [*places.values()])
@@ -118,6 +118,6 @@ def _places_of(item: Tensor, sizes: Sequence[Dim]) -> Sequence[Tensor]:
     if not _is_mask(item):
         return [item]
     mask = item if item.ndim else item[None]
-    shapes = mask.shape, tuple(sizes[: mask.ndim])
+    shapes = mask.type.shape, tuple(sizes[: mask.ndim])
     ops.common_shape(shapes, "A mask of the shape {} does not fit the axes {}.", *shapes)
     return nonzero(mask)

@@ -21,7 +21,7 @@ matmul = binary_shortcut(np.matmul, matmul)
 
 
 def matrix_transpose(x: Any, /) -> Tensor:
-    return as_tensor(x).mT
+    return ops.matrix_transpose(as_tensor(x))
 
 
 def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Tensor:
@@ -32,11 +32,11 @@ def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Tensor:
     if len(axes) != 2:
         raise ShapeError(f"The axes must be a number or a pair of lists, not {axes}.")
     left, right = as_axes(axes[0], x1.ndim), as_axes(axes[1], x2.ndim)
-    met = tuple(x1.shape[axis] for axis in left), tuple(x2.shape[axis] for axis in right)
+    met = tuple(x1.type.shape[axis] for axis in left), tuple(x2.type.shape[axis] for axis in right)
     depth = dims.product(ops.common_shape(met, "The sizes {} and {} to sum over differ.", *met))
     x1 = ops.permute_dims(x1, [*(axis for axis in range(x1.ndim) if axis not in left), *left])
     x2 = ops.permute_dims(x2, [*right, *(axis for axis in range(x2.ndim) if axis not in right)])
-    rows, columns = x1.shape[: x1.ndim - len(left)], x2.shape[len(right) :]
+    rows, columns = x1.type.shape[: x1.ndim - len(left)], x2.type.shape[len(right) :]
     x1 = ops.reshape(x1, [dims.product(rows), depth])
     x2 = ops.reshape(x2, [depth, dims.product(columns)])
     return ops.reshape(x1 @ x2, rows + columns)
@@ -44,6 +44,6 @@ def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Tensor:
 
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
     x1, x2 = (ops.moveaxis(x, as_axis(axis, x.ndim), -1) for x in promote("vecdot", x1, x2))
-    sizes = x1.shape[-1], x2.shape[-1]
+    sizes = x1.type.shape[-1], x2.type.shape[-1]
     ops.require_equal(*sizes, "Vectors of {} and {} elements have no dot product.", *sizes)
     return ops.sum(conj(x1) * x2, -1)

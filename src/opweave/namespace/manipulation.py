@@ -26,7 +26,7 @@ from opweave.namespace.types import copied
 
 
 def flattened(x: Tensor) -> Tensor:
-    return ops.reshape(x, [x.size])
+    return ops.reshape(x, [x.type.size])
 
 
 def broadcast_shapes(*shapes: Any) -> Shape:
@@ -40,7 +40,7 @@ def broadcast_to(x: Any, /, shape: Any) -> Tensor:
 
 def broadcast_arrays(*arrays: Any) -> tuple[Tensor, ...]:
     tensors = [*map(as_tensor, arrays)]
-    shape = ops.broadcast_shapes((), *(x.shape for x in tensors))
+    shape = ops.broadcast_shapes((), *(x.type.shape for x in tensors))
     return tuple(ops.broadcast_to(x, shape) for x in tensors)
 
 
@@ -108,14 +108,14 @@ def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
 
 def tile(x: Any, repetitions: Any, /) -> Tensor:
     x, counts = as_tensor(x), as_sizes(repetitions)
-    x = ops.reshape(x, (1,) * (len(counts) - x.ndim) + x.shape)
+    x = ops.reshape(x, (1,) * (len(counts) - x.ndim) + x.type.shape)
     return ops.tile(x, (1,) * (x.ndim - len(counts)) + counts)
 
 
 def roll(x: Any, /, shift: Any, *, axis: Any = None) -> Tensor:
     x, shifts = as_tensor(x), as_sizes(shift)
     if axis is None:
-        return ops.reshape(_rolled(flattened(x), sum(shifts), 0), x.shape)
+        return ops.reshape(_rolled(flattened(x), sum(shifts), 0), x.type.shape)
     axes = [as_axis(each, x.ndim) for each in as_sizes(axis)]
     if len(shifts) not in (1, len(axes)):
         raise ShapeError(f"{len(shifts)} shifts do not fit {len(axes)} axes.")
@@ -125,7 +125,7 @@ def roll(x: Any, /, shift: Any, *, axis: Any = None) -> Tensor:
 
 
 def _rolled(x: Tensor, shift: Dim, axis: int) -> Tensor:
-    places = (ops.iota(x.shape[axis]) - shift) % dims.maximum(x.shape[axis], 1)
+    places = (ops.iota(x.type.shape[axis]) - shift) % dims.maximum(x.type.shape[axis], 1)
     return ops.gather(x, places, axis, clamp=True)
 
 
@@ -137,7 +137,7 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Tensor:
     """`repeats` is one count, or one for each element along the axis."""
     x = flattened(as_tensor(x)) if axis is None else as_tensor(x)
     axis = as_axis(axis or 0, x.ndim)
-    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    before, size, after = x.type.shape[:axis], x.type.shape[axis], x.type.shape[axis + 1 :]
     if not as_tensor(repeats).ndim:
         count = as_size(repeats)
         spread = ops.broadcast_to(ops.expand_dims(x, axis + 1), (*before, size, count, *after))

@@ -1,23 +1,37 @@
-"""The functions that stand behind the operators of tensors and variables in users' code."""
+"""What stands behind the operators of tensors and variables: `core.operators.Operators`."""
 
+from typing import Any, Literal
+
+from opweave import operations as ops
+from opweave.core.operators import Binary, Unary
+from opweave.core.tensor import Tensor
+from opweave.namespace import elementwise
 from opweave.namespace.creation import asarray
-from opweave.namespace.elementwise import (
-    add,
-    bitwise_and,
-    bitwise_left_shift,
-    bitwise_or,
-    bitwise_right_shift,
-    bitwise_xor,
-    divide,
-    equal,
-    floor_divide,
-    less,
-    less_equal,
-    multiply,
-    not_equal,
-    pow,
-    remainder,
-    subtract,
-)
+from opweave.namespace.elementwise import where
 from opweave.namespace.indexing import index
-from opweave.namespace.linalg import matmul
+from opweave.namespace.linalg import matmul, matrix_transpose
+from opweave.operations import asarray as convert
+from opweave.operations import conform
+
+_FUNCTIONS: dict[str, Any] = vars(elementwise) | {
+    "index": index,
+    "matmul": matmul,
+    "matrix_transpose": matrix_transpose,
+}
+
+
+def unary(name: str) -> Unary:
+    return _FUNCTIONS[name]
+
+
+def binary(name: str) -> Binary:
+    return _FUNCTIONS[name]
+
+
+def scatter_rows(x: Tensor, indices: Any, rows: Tensor, combine: Literal["set", "add"]) -> Tensor:
+    """Unlike `ops.scatter`, it refuses indices that are out of range, and broadcasts the rows."""
+    indices = asarray(indices)
+    if x.ndim:
+        ops.check_indices(indices, x.type.shape[0])
+    rows = ops.broadcast_to(rows, indices.type.shape + x.type.shape[1:])
+    return ops.scatter(x, indices, rows, combine)

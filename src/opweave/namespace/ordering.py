@@ -44,7 +44,7 @@ def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool
     """The sort is always stable, and NaN counts as the greatest."""
     x = ops.widened(as_tensor(x))
     ops.expect_kind("A sort", x, "biufO")
-    axis, results = as_axis(axis, x.ndim), [(dtypes.int64, x.shape)]
+    axis, results = as_axis(axis, x.ndim), [(dtypes.int64, x.type.shape)]
     return ops.host_call(_argsort, [x], results, axis=axis, descending=bool(descending))[0]
 
 
@@ -62,8 +62,8 @@ def searchsorted(x1: Any, x2: Any, /, *, side: Side = "left", sorter: Any = None
     x1, x2 = map(ops.widened, promote("searchsorted", x1, x2))
     ops.require_equal(x1.ndim, 1, "searchsorted searches a vector, not {}.", x1.type)
     if sorter is not None:
-        x1 = ops.conform(take(x1, sorter), x1.shape, "The sorter must fit {}.", x1.type)
-    return ops.host_call(_searchsorted, [x1, x2], [(dtypes.int64, x2.shape)], side=side)[0]
+        x1 = ops.conform(take(x1, sorter), x1.type.shape, "The sorter must fit {}.", x1.type)
+    return ops.host_call(_searchsorted, [x1, x2], [(dtypes.int64, x2.type.shape)], side=side)[0]
 
 
 def _isin(elements: Array, members: Array) -> Array:
@@ -72,7 +72,7 @@ def _isin(elements: Array, members: Array) -> Array:
 
 def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Tensor:
     x1, x2 = map(ops.widened, promote("isin", x1, x2))
-    (found,) = ops.host_call(_isin, [x1, x2], [(dtypes.bool_, x1.shape)])
+    (found,) = ops.host_call(_isin, [x1, x2], [(dtypes.bool_, x1.type.shape)])
     return ~found if invert else found
 
 
@@ -84,10 +84,10 @@ def _unique(x: Array) -> tuple[Array, Array]:
 def unique_all(x: Any, /) -> UniqueAll:
     """The values are in ascending order, and each NaN is a value of its own."""
     x = as_tensor(x)
-    flat, results = flattened(x), [(dtypes.int64, [2, None]), (dtypes.int64, [x.size])]
+    flat, results = flattened(x), [(dtypes.int64, [2, None]), (dtypes.int64, [x.type.size])]
     (firsts, counts), inverse = ops.host_call(_unique, [ops.widened(flat)], results)
     values = ops.gather(flat, firsts, clamp=True)
-    return UniqueAll(values, firsts, ops.reshape(inverse, x.shape), counts)
+    return UniqueAll(values, firsts, ops.reshape(inverse, x.type.shape), counts)
 
 
 def unique_counts(x: Any, /) -> UniqueCounts:

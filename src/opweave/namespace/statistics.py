@@ -36,7 +36,7 @@ def prod(x: Any, /, *, axis: Any = None, dtype: Any = None, keepdims: bool = Fal
 def _extreme(reduce: Function, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
     axes = as_axes(axis, x.ndim)
     for each in axes:
-        ops.require(x.shape[each] - 1, "The empty axis {} of {} has no extreme.", each, x.type)
+        ops.require(x.type.shape[each] - 1, "The empty axis {} of {} has no extreme.", each, x.type)
     return reduce(x, axes, keepdims=keepdims)
 
 
@@ -96,7 +96,7 @@ def var(x: Any, /, *, axis: Any = None, correction: float = 0.0, keepdims: bool 
     ops.expect_kind("var", x, "f")
     wide, axes = ops.widened(x), as_axes(axis, x.ndim)
     squares = ops.square(wide - ops.mean(wide, axes, keepdims=True))
-    freedom = as_tensor(dims.product(x.shape[each] for each in axes), wide.dtype) - correction
+    freedom = as_tensor(dims.product(x.type.shape[each] for each in axes), wide.dtype) - correction
     divisor = ops.where(freedom > 0, freedom, float("nan"))
     return ops.astype(ops.sum(squares, axes, keepdims=keepdims) / divisor, x.dtype)
 

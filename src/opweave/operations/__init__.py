@@ -1,8 +1,5 @@
 """Functions over tensors, eager or traced. They check their operands, then apply primitives."""
 
-import sys
-
-from opweave.core.operators import Operand
 from opweave.operations.control import cond, switch, while_loop
 from opweave.operations.conv_gradients import (
     avg_pool_transpose,
@@ -151,5 +148,3 @@ from opweave.operations.sizes import (
     static,
     to_dims,
 )
-
-Operand._operators = sys.modules[__name__]

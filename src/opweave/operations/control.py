@@ -120,7 +120,7 @@ class _Loop:
         after, assumed = before, dict(self._types)
         if not isinstance(outcome, OpweaveError):
             for variable in trace.written:
-                if variable not in self._variables:
+                if variable not in set(self._variables):
                     self._variables.append(variable)
                     self._values.append(self._outer.read(variable))
                     before.append(None)
@@ -146,7 +146,7 @@ class _Loop:
             return
         self._changing.add(place)
         if start is None:
-            if not all(map(self._outer.sees, dims.symbols(new.shape))):
+            if not all(map(self._outer.sees, dims.symbols(new.type.shape))):
                 raise NotStaticError("A loop makes values whose sizes change from turn to turn.")
             self._values[place], self._types[place] = _or_zeros(None, new.type), new.type
         else:
@@ -156,7 +156,7 @@ class _Loop:
                 size
                 if size == got or not self._is_outer(size)
                 else dims.fresh(hint=dims.estimate(got))
-                for size, got in zip(type.shape, new.shape, strict=True)
+                for size, got in zip(type.shape, new.type.shape, strict=True)
             ]
             self._types[place] = type.with_shape(*shape)
 

@@ -77,11 +77,11 @@ def _axes(
 
 def _as_output(grad: Tensor, batch: Dim, axes: Sequence[_Axis], channels: Dim) -> Tensor:
     shape = (batch, *(axis.steps for axis in axes), channels)
-    return conform(grad, shape, "The sizes call for the shape {}, not {}.", shape, grad.shape)
+    return conform(grad, shape, "The sizes call for the shape {}, not {}.", shape, grad.type.shape)
 
 
 def _unfolded(x: Tensor, axes: Sequence[_Axis], fill: Any = None) -> Tensor:
-    batch, channels, rank = x.shape[0], x.shape[-1], len(axes)
+    batch, channels, rank = x.type.shape[0], x.type.shape[-1], len(axes)
     x = pad(x, [(0, 0), *((axis.before, axis.after) for axis in axes), (0, 0)], fill)
     for at, axis in reversed(list(enumerate(axes, 1))):
         places = iota(axis.steps)[:, None] * axis.stride + iota(axis.window) * axis.dilation
@@ -94,7 +94,7 @@ def _unfolded(x: Tensor, axes: Sequence[_Axis], fill: Any = None) -> Tensor:
 def _under_taps(x: Tensor, axes: Sequence[_Axis]) -> list[Tensor]:
     """Return for each tap the cells that it meets, as [batch, *steps, channels]."""
     x = pad(x, [(0, 0), *((axis.before, axis.after) for axis in axes), (0, 0)])
-    sizes = (x.shape[0], *(axis.steps for axis in axes), x.shape[-1])
+    sizes = (x.type.shape[0], *(axis.steps for axis in axes), x.type.shape[-1])
     steps = (1, *(axis.stride for axis in axes), 1)
     offsets = [range(0, int(axis.window) * axis.dilation, axis.dilation) for axis in axes]
     return [strided(x, (0, *tap, 0), sizes, steps) for tap in itertools.product(*offsets)]
@@ -109,7 +109,7 @@ def patches(
     fill: Any = None,
 ) -> Tensor:
     """Return what each window covers, as [batch, *steps, taps, channels]."""
-    return _unfolded(x, _axes(x.shape, window, strides, padding, dilations), fill)
+    return _unfolded(x, _axes(x.type.shape, window, strides, padding, dilations), fill)
 
 
 def tap_places(
@@ -148,15 +148,15 @@ def avg_pool_transpose(
     axes = _axes(shape, window, strides, padding)
     x = widened(_as_output(grad, shape[0], axes, shape[-1]))
     counts = sum_pool(full((1, *shape[1:-1], 1), 1, dtype=x.dtype), window, strides, padding)
-    x = x / conform(counts, (1, *x.shape[1:-1], 1), "The window does not fit {}.", shape)
-    if x.size == 0:
+    x = x / conform(counts, (1, *x.type.shape[1:-1], 1), "The window does not fit {}.", shape)
+    if x.type.size == 0:
         return zeros(shape, dtype=grad.dtype)
     for at, axis in enumerate(axes, 1):
         cells = (iota(axis.size) + axis.before)[:, None]
         overlap = dims.minimum(dims.ceil_divide(axis.window, axis.stride), axis.steps)
         steps = clip(cells // axis.stride, 0, axis.steps - 1) - iota(overlap)
         covers = (steps >= 0) & (cells - steps * axis.stride < axis.window)
-        covers = reshape(covers, [*covers.shape] + [1] * (x.ndim - 1 - at))
+        covers = reshape(covers, [*covers.type.shape] + [1] * (x.ndim - 1 - at))
         x = reduce.sum(where(covers, gather(x, steps, at, clamp=True), 0), at + 1)
     return astype(x, grad.dtype)
 
@@ -180,15 +180,15 @@ def conv_kernel_gradient(
 ) -> Tensor:
     """Return the gradient of `conv` by its kernel, given `grad` for its result."""
     x, grad = same_type("conv_kernel_gradient", x, grad)
-    _check_groups(x.shape, kernel_shape, groups)
+    _check_groups(x.type.shape, kernel_shape, groups)
     *window, depth, filters = kernel_shape
-    axes = _axes(x.shape, window, strides, padding, dilations)
-    grad = widened(_as_output(grad, x.shape[0], axes, filters))
-    rows, taps, width = dims.product(grad.shape[:-1]), dims.product(window), filters // groups
+    axes = _axes(x.type.shape, window, strides, padding, dilations)
+    grad = widened(_as_output(grad, x.type.shape[0], axes, filters))
+    rows, taps, width = dims.product(grad.type.shape[:-1]), dims.product(window), filters // groups
     is_depthwise = depth == 1 and groups > 1
     if is_depthwise and dims.at_least(_MAX_UNROLLED_TAPS, taps):
         # Summing over space first gives each thread an example, which stays in its cache.
-        grad, space = reshape(grad, (*grad.shape[:-1], groups, width)), range(1, x.ndim - 1)
+        grad, space = reshape(grad, (*grad.type.shape[:-1], groups, width)), range(1, x.ndim - 1)
         if width == 1:
             grad = grad[..., 0]
         sums = [
@@ -222,11 +222,11 @@ def conv_transpose(
     a convolution of stride 1 with some of the taps, so no work is spent on inserted zeros.
     """
     x, kernel = same_type("conv_transpose", x, kernel)
-    _check_groups(shape, kernel.shape, groups)
-    *window, depth, filters = kernel.shape
+    _check_groups(shape, kernel.type.shape, groups)
+    *window, depth, filters = kernel.type.shape
     axes = _axes(shape, window, strides, padding, dilations)
     x = _as_output(x, shape[0], axes, filters)
-    if 0 in (*x.shape, *shape):
+    if 0 in (*x.type.shape, *shape):
         return zeros(shape, dtype=x.dtype)
     kernel = reshape(kernel, (*window, depth, groups, filters // groups))
     even = all(a.stride == 1 or (a.dilation == 1 and int(a.window) % a.stride == 0) for a in axes)
@@ -248,7 +248,7 @@ def _rows(axis: _Axis) -> Dim:
 
 def _all_phases(x: Tensor, kernel: Tensor, axes: Sequence[_Axis]) -> Tensor:
     """Where the phases have equally many taps, they are the filters of one convolution."""
-    rank, (depth, groups, width) = len(axes), kernel.shape[-3:]
+    rank, (depth, groups, width) = len(axes), kernel.type.shape[-3:]
     split = [size for axis in axes for size in (axis.window // axis.stride, axis.stride)]
     kernel = reshape(kernel, (*split, depth, groups, width))
     kernel = permute_dims(kernel, [*range(0, 2 * rank, 2), *range(1, 2 * rank, 2), -3, -2, -1])
@@ -261,8 +261,8 @@ def _phase_by_phase(x: Tensor, kernel: Tensor, axes: Sequence[_Axis]) -> Tensor:
     strides = [axis.stride for axis in axes]
     if math.prod(strides) > MAX_PHASES:
         raise UnsupportedError(f"The product of the strides {strides} is over {MAX_PHASES}.")
-    depth, groups, _ = kernel.shape[-3:]
-    shape = (x.shape[0], *map(_rows, axes), groups, depth)
+    depth, groups, _ = kernel.type.shape[-3:]
+    shape = (x.type.shape[0], *map(_rows, axes), groups, depth)
     dilations = [axis.dilation // math.gcd(axis.dilation, axis.stride) for axis in axes]
     parts = []
     for choice in itertools.product(*map(_taps_by_phase, axes)):
@@ -287,7 +287,7 @@ def _spread(
     x: Tensor, kernel: Tensor, axes: Sequence[_Axis], lags: Sequence[int], dilations: Sequence[int]
 ) -> Tensor:
     """Return `sum(x[row - lag - tap * dilation] * kernel[tap])` for the rows of the result."""
-    *window, depth, groups, width = kernel.shape
+    *window, depth, groups, width = kernel.type.shape
     widths: list[tuple[Dim, Dim]] = []
     for at, (axis, lag, dilation) in enumerate(zip(axes, lags, dilations, strict=True)):
         reach = (window[at] - 1) * dilation

@@ -125,6 +125,6 @@ def remainder(x: Any, y: Any, /) -> Tensor:
 
 def pow(x: Any, y: Any, /) -> Tensor:
     x, y = same_type("pow", x, y)
-    if x.dtype.kind == "i" and builtins.all(size != 0 for size in x.shape):
+    if x.dtype.kind == "i" and builtins.all(size != 0 for size in x.type.shape):
         check(y >= 0, "An integer cannot be raised to the negative power {}.", y)
     return _apply(p.POW, x, y)

@@ -36,14 +36,14 @@ def check_indices(indices: Tensor, size: Dim) -> None:
 def gather(x: Tensor, indices: Tensor, axis: int = 0, *, clamp: bool = False) -> Tensor:
     """Take along an axis. An index outside it, a negative one too, is an error unless `clamp`."""
     axis, indices = normalize_axis(axis, x.ndim), as_indices(indices)
-    size = x.shape[axis]
+    size = x.type.shape[axis]
     if not clamp:
         check_indices(indices, size)
     if size == 0:
         return zeros(Gather(axis).infer(x.type, indices.type).shape, dtype=x.dtype)
     if not proves(size - 1):
         message = "There is nothing to take from axis {} of the shape {}."
-        require(dims.maximum(size - 1, -indices.size), message, axis, x.shape)
+        require(dims.maximum(size - 1, -indices.type.size), message, axis, x.type.shape)
     if is_concrete(indices) and not indices.ndim and not clamp:
         return index(x, (slice(None),) * axis + (int(indices),))
     return Gather(axis)(x, indices)
@@ -60,10 +60,10 @@ def scatter(
     if not x.ndim:
         raise ShapeError("A scalar has no rows to update.")
     message = "Updates of the shape {} do not fit indices of the shape {} into {}."
-    wanted = indices.shape + x.shape[1:]
-    updates = conform(updates, wanted, message, updates.shape, indices.shape, x.type)
-    rows = Reshape((indices.size, *x.shape[1:]))(updates)
-    return Scatter(_COMBINERS[combine])(x, reshape(as_indices(indices), [indices.size]), rows)
+    wanted = indices.type.shape + x.type.shape[1:]
+    updates = conform(updates, wanted, message, updates.type.shape, indices.type.shape, x.type)
+    rows = Reshape((indices.type.size, *x.type.shape[1:]))(updates)
+    return Scatter(_COMBINERS[combine])(x, reshape(as_indices(indices), [indices.type.size]), rows)
 
 
 def index(x: Tensor, key: Any) -> Tensor:
@@ -76,7 +76,7 @@ def index(x: Tensor, key: Any) -> Tensor:
         if item is None:
             shape.append(1)
             continue
-        size = x.shape[len(box)]
+        size = x.type.shape[len(box)]
         if isinstance(item, Tensor) and not is_concrete(item) and not item.ndim:
             picks.append((len(shape), item))
             item = slice(None)
@@ -86,9 +86,9 @@ def index(x: Tensor, key: Any) -> Tensor:
         else:
             box.append((_place_of(_as_dim(item), size), 1, 1))
     result = strided(x, *zip(*box, strict=True)) if box else x
-    result = result if result.shape == tuple(shape) else Reshape(tuple(shape))(result)
+    result = result if result.type.shape == tuple(shape) else Reshape(tuple(shape))(result)
     for axis, place in reversed(picks):
-        place, size = as_indices(place), result.shape[axis]
+        place, size = as_indices(place), result.type.shape[axis]
         check((place >= -size) & (place < size), _OUT_OF_RANGE, place, size)
         result = gather(result, where(place < 0, place + size, place), axis, clamp=True)
     return result

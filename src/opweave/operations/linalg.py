@@ -25,10 +25,10 @@ def matmul(x: Any, y: Any, /) -> Tensor:
         "{} cannot be multiplied by {}: {} is not {}.",
         x.type,
         y.type,
-        x.shape[-1],
-        y.shape[-2],
+        x.type.shape[-1],
+        y.type.shape[-2],
     )
-    depth = require_equal(x.shape[-1], y.shape[-2], *message)
-    x = conform(x, (*x.shape[:-1], depth), *message)
-    y = conform(y, (*y.shape[:-2], depth, y.shape[-1]), *message)
+    depth = require_equal(x.type.shape[-1], y.type.shape[-2], *message)
+    x = conform(x, (*x.type.shape[:-1], depth), *message)
+    y = conform(y, (*y.type.shape[:-2], depth, y.type.shape[-1]), *message)
     return astype(MatMul()(*align([widened(x), widened(y)], skip=2)), x.dtype)

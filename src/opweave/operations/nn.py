@@ -45,9 +45,9 @@ def _padded(
         )
     if min(strides) < 1:
         raise ShapeError(f"The strides {list(strides)} must be positive.")
-    widths = padding_widths(padding, x.shape[1:-1], spans, strides)
+    widths = padding_widths(padding, x.type.shape[1:-1], spans, strides)
     padded = pad(x, [(0, 0), *widths, (0, 0)], fill)
-    for size, span, stride in zip(padded.shape[1:-1], spans, strides, strict=True):
+    for size, span, stride in zip(padded.type.shape[1:-1], spans, strides, strict=True):
         require(span - 1, "The window {} is empty.", tuple(spans))
         require(size - span + stride, "The window {} is larger than {}.", tuple(spans), x.type)
     return padded
@@ -67,12 +67,14 @@ def conv(
     dilations = tuple(dilations or [1] * len(strides))
     if kernel.ndim != len(dilations) + 2 or min(dilations) < 1 or groups < 1:
         raise ShapeError(f"{kernel.type} does not fit dilations {dilations} and {groups} groups.")
-    if kernel.shape[-1] % groups != 0:
+    if kernel.type.shape[-1] % groups != 0:
         raise ShapeError(f"The filters of {kernel.type} do not divide into {groups} groups.")
-    channels = kernel.shape[-2] * groups
+    channels = kernel.type.shape[-2] * groups
     message = "The kernel {} takes {} channels, but the input is {}.", kernel.type, channels, x.type
-    image = widened(conform(x, (*x.shape[:-1], channels), *message))
-    spans = [(size - 1) * step + 1 for size, step in zip(kernel.shape, dilations, strict=False)]
+    image = widened(conform(x, (*x.type.shape[:-1], channels), *message))
+    spans = [
+        (size - 1) * step + 1 for size, step in zip(kernel.type.shape, dilations, strict=False)
+    ]
     image = _padded(image, spans, strides, padding)
     return astype(Conv(tuple(strides), dilations, groups)(image, widened(kernel)), x.dtype)
 
@@ -100,7 +102,7 @@ def avg_pool(x: Tensor, window: Sequence[int], strides: Sequence[int], padding: 
     total = sum_pool(widened(x), window, strides, padding)
     if padding == "VALID":
         return astype(total / dims.product(window), x.dtype)
-    ones = full((1, *x.shape[1:-1], 1), 1, dtype=total.dtype)
+    ones = full((1, *x.type.shape[1:-1], 1), 1, dtype=total.dtype)
     return astype(total / sum_pool(ones, window, strides, padding), x.dtype)
 
 

@@ -19,7 +19,7 @@ def _reduction(name: str, combine: Elementwise, kinds: str) -> Callable[..., Ten
         x = asarray(x)
         expect_kind(name, x, kinds)
         axes = normalize_axes(axis, x.ndim)
-        if longer := tuple(sorted(each for each in axes if x.shape[each] != 1)):
+        if longer := tuple(sorted(each for each in axes if x.type.shape[each] != 1)):
             x = astype(Reduce(combine, longer)(widened(x)), x.dtype)
         return x if keepdims else squeeze(x, axes)
 
@@ -37,7 +37,7 @@ any = _reduction("any", OR, "b")
 def mean(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     """As in TensorFlow, integers are summed in 64 bits and their mean is truncated."""
     x = asarray(x)
-    count = dims.product(x.shape[each] for each in normalize_axes(axis, x.ndim))
+    count = dims.product(x.type.shape[each] for each in normalize_axes(axis, x.ndim))
     wide = widened(x)
     if x.dtype.kind in "iu":
         wide = astype(x, dtypes.int64 if x.dtype.kind == "i" else dtypes.uint64)
@@ -51,7 +51,11 @@ def _arg_reduction(name: str, combine: Elementwise) -> Callable[..., Tensor]:
         expect_kind(name, x, "biuf")
         axis = normalize_axis(axis, x.ndim)
         require(
-            x.shape[axis] - 1, "{} got the shape {}, whose axis {} is empty.", name, x.shape, axis
+            x.type.shape[axis] - 1,
+            "{} got the shape {}, whose axis {} is empty.",
+            name,
+            x.type.shape,
+            axis,
         )
         places = ArgReduce(combine, axis)(astype(x, dtypes.uint8) if x.dtype.kind == "b" else x)
         return places if keepdims else squeeze(places, axis)

@@ -67,7 +67,7 @@ def round_half_away(x: Tensor) -> Tensor:
 def check_resize(x: Tensor, size: Sequence[Dim]) -> None:
     if x.ndim != 4:
         raise ShapeError(f"Images must have 4 axes, but they are {x.type}.")
-    for each in (*x.shape[1:3], *size):
+    for each in (*x.type.shape[1:3], *size):
         require(
             each - 1, "{} cannot be resized to {}: a size is not positive.", x.type, tuple(size)
         )
@@ -103,7 +103,7 @@ def _repeats(factor: int, grid: Grid) -> bool:
 def resize_nearest(x: Tensor, size: Sequence[Dim], grid: Grid) -> Tensor:
     check_resize(x, size)
     for axis, new in enumerate(size, 1):
-        before, old, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+        before, old, after = x.type.shape[:axis], x.type.shape[axis], x.type.shape[axis + 1 :]
         factor = new // old
         if isinstance(factor, int) and factor * old == new and _repeats(factor, grid):
             x = broadcast_to(reshape(x, (*before, old, 1, *after)), (*before, old, factor, *after))
@@ -128,7 +128,7 @@ def _blend(read: Callable[[Tensor, Tensor], Tensor], rows: Tensor, columns: Tens
 def resize_bilinear(x: Tensor, size: Sequence[Dim], grid: Grid) -> Tensor:
     """The result is float32."""
     check_resize(x, size)
-    height, width = x.shape[1:3]
+    height, width = x.type.shape[1:3]
     if (height, width) == tuple(size):
         return astype(x, dtypes.float32)
 
@@ -142,7 +142,7 @@ def resize_bilinear(x: Tensor, size: Sequence[Dim], grid: Grid) -> Tensor:
 
 def read_pixels(x: Tensor, images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """Return the channels of x at whole positions, which broadcast and are clamped."""
-    batch, height, width, channels = x.shape
+    batch, height, width, channels = x.type.shape
     places = (images * height + _cells(rows, height)) * width + _cells(columns, width)
     return gather(reshape(x, (batch * height * width, channels)), places, clamp=True)
 
@@ -161,7 +161,7 @@ def crop_and_resize(
 ) -> Tensor:
     """Sample each box (top, left, bottom, right; 0 to 1) of its image. The result is float32."""
     check_resize(x, size)
-    height, width = x.shape[1:3]
+    height, width = x.type.shape[1:3]
     rows = _crop_positions(boxes[:, 0], boxes[:, 2], height, size[0])[:, :, None]
     columns = _crop_positions(boxes[:, 1], boxes[:, 3], width, size[1])[:, None, :]
 
@@ -215,7 +215,7 @@ def area_taps(old: Dim, new: Dim, grid: Grid) -> Taps:
 
 
 def _weighted(x: Tensor, taps: Taps, trailing: int) -> Tensor:
-    shape = (*taps.cells.shape, *[1] * trailing)
+    shape = (*taps.cells.type.shape, *[1] * trailing)
     products = x * reshape(astype(taps.weights, x.dtype), shape)
     return products if taps.used is None else where(reshape(taps.used, shape), products, 0)
 
@@ -233,6 +233,8 @@ def resample_transpose(grad: Tensor, taps: Sequence[Taps], size: Sequence[Dim]) 
     for axis, (each, old) in enumerate(zip(taps, size, strict=True), 1):
         rows = moveaxis(grad, axis, 0)
         shares = _weighted(rows[:, None], each, grad.ndim - 1)
-        total = scatter(zeros((old, *rows.shape[1:]), dtype=grad.dtype), each.cells, shares, "add")
+        total = scatter(
+            zeros((old, *rows.type.shape[1:]), dtype=grad.dtype), each.cells, shares, "add"
+        )
         grad = moveaxis(total, 0, axis)
     return grad

@@ -56,7 +56,7 @@ def scan(
         place = limit - 1 - turn if reverse else turn
         carried, ys = checked(rest[:count], [Gather(0)(x, place) for x in xs])
         filled = [
-            Scatter()(old, Reshape((1,))(place), Reshape((1, *old.shape[1:]))(y))
+            Scatter()(old, Reshape((1,))(place), Reshape((1, *old.type.shape[1:]))(y))
             for old, y in zip(rest[count:], ys, strict=True)
         ]
         return [turn + 1, *carried, *filled]
@@ -69,7 +69,7 @@ def scan(
 def _common_length(xs: Sequence[Tensor], length: Dim | None) -> Dim:
     if not all(x.ndim for x in xs):
         raise ShapeError("A scalar has no rows to scan.")
-    lengths = [x.shape[:1] for x in xs] + ([] if length is None else [as_shape([length])])
+    lengths = [x.type.shape[:1] for x in xs] + ([] if length is None else [as_shape([length])])
     if not lengths:
         raise ShapeError("A scan needs tensors to go over, or a length.")
     return common_shape(lengths, "The lengths {} of a scan differ.", sum(lengths, ()))[0]
@@ -79,7 +79,7 @@ def _like(new: Tensor, old: Tensor) -> Tensor:
     message = "A scan's carried value must keep its type, but {} becomes {}."
     if new.dtype != old.dtype:
         raise DTypeError(message.format(old.type, new.type))
-    return conform(new, old.shape, message, old.type, new.type)
+    return conform(new, old.type.shape, message, old.type, new.type)
 
 
 def _scan_now(
@@ -91,7 +91,7 @@ def _scan_now(
         new, ys = step(carried, [x[place] for x in xs])
         carried = list(new)
         rows.append(ys)
-        if [y.shape for y in ys] != [y.shape for y in rows[0]]:
+        if [y.type.shape for y in ys] != [y.type.shape for y in rows[0]]:
             raise ShapeError(_UNEVEN)
     return carried, [stack(column) for column in zip(*rows[::order], strict=True)]
 
@@ -101,7 +101,7 @@ def _row_types(step: Step, initial: Sequence[Tensor], xs: Sequence[Tensor]) -> l
     outer = context.trace or Trace()
     with outer.child().active() as trace:
         carried: list[Tensor] = [trace.input(x.type) for x in initial]
-        _, ys = step(carried, [trace.input(x.type.with_shape(*x.shape[1:])) for x in xs])
-    if not all(map(outer.sees, dims.symbols(tuple(y.shape for y in ys)))):
+        _, ys = step(carried, [trace.input(x.type.with_shape(*x.type.shape[1:])) for x in xs])
+    if not all(map(outer.sees, dims.symbols(tuple(y.type.shape for y in ys)))):
         raise NotStaticError(_UNEVEN)
     return [y.type for y in ys]

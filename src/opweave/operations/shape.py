@@ -39,17 +39,17 @@ def iota(size: Dim, dtype: DType = dtypes.int64) -> Tensor:
 def reshape(x: Tensor, /, shape: Sequence[Dim]) -> Tensor:
     """One size may be -1, or turn out to be, and is then whatever is left."""
     target = asked = _plain(shape)
-    message = "A tensor of the shape {} cannot be reshaped to {}.", x.shape, asked
+    message = "A tensor of the shape {} cannot be reshaped to {}.", x.type.shape, asked
     if open_axes := [axis for axis, size in enumerate(asked) if not proves(size)]:
         for axis in open_axes:
             require(asked[axis] + 1, *message)
         wildcards = sum(dims.if_negative(asked[axis], 1, 0) for axis in open_axes)
         require(1 - wildcards, "The shape {} has more than one size of -1.", asked)
         given = [n if proves(n) else dims.if_negative(n, 1, n) for n in asked]
-        rest = _quotient(x.shape, given)
+        rest = _quotient(x.type.shape, given)
         target = tuple(n if proves(n) else dims.if_negative(n, rest, n) for n in asked)
-    require_equal(x.size, dims.product(target), *message)
-    return x if target == x.shape else Reshape(target)(x)
+    require_equal(x.type.size, dims.product(target), *message)
+    return x if target == x.type.shape else Reshape(target)(x)
 
 
 def _quotient(above: Sequence[Dim], below: Sequence[Dim]) -> Dim:
@@ -69,10 +69,10 @@ def _quotient(above: Sequence[Dim], below: Sequence[Dim]) -> Dim:
 
 def conform(x: Tensor, shape: Sequence[Dim], message: str, *details: Any) -> Tensor:
     """Require that x has this shape, and return it typed so."""
-    if tuple(shape) == x.shape:
+    if tuple(shape) == x.type.shape:
         return x
     require(0 if len(shape) == x.ndim else -1, message, *details)
-    for size, wanted in zip(x.shape, shape, strict=True):
+    for size, wanted in zip(x.type.shape, shape, strict=True):
         require_equal(size, wanted, message, *details)
     return Reshape(_plain(shape))(x)
 
@@ -89,15 +89,15 @@ def common_shape(shapes: Sequence[Shape], message: str, *details: Any) -> Shape:
 
 def expand_dims(x: Tensor, /, axis: int = 0) -> Tensor:
     axis = normalize_axis(axis, x.ndim + 1)
-    return Reshape((*x.shape[:axis], 1, *x.shape[axis:]))(x)
+    return Reshape((*x.type.shape[:axis], 1, *x.type.shape[axis:]))(x)
 
 
 def squeeze(x: Tensor, /, axis: int | Sequence[int]) -> Tensor:
     axes = normalize_axes(axis, x.ndim)
     for each in axes:
         message = "Axis {} of the shape {} cannot be squeezed, since its size is not 1."
-        require_equal(x.shape[each], 1, message, each, x.shape)
-    return Reshape(tuple(n for a, n in enumerate(x.shape) if a not in axes))(x) if axes else x
+        require_equal(x.type.shape[each], 1, message, each, x.type.shape)
+    return Reshape(tuple(n for a, n in enumerate(x.type.shape) if a not in axes))(x) if axes else x
 
 
 def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:
@@ -119,11 +119,11 @@ def matrix_transpose(x: Tensor, /) -> Tensor:
 
 def broadcast_to(x: Tensor, /, shape: Sequence[Dim]) -> Tensor:
     target = as_shape(shape)
-    message = "A tensor of the shape {} cannot be broadcast to {}.", x.shape, target
+    message = "A tensor of the shape {} cannot be broadcast to {}.", x.type.shape, target
     require(len(target) - x.ndim, *message)
-    for size, wanted in zip(reversed(x.shape), reversed(target), strict=False):
+    for size, wanted in zip(reversed(x.type.shape), reversed(target), strict=False):
         require_equal((size - 1) * (size - wanted), 0, *message)
-    return x if target == x.shape else Broadcast(target)(x)
+    return x if target == x.type.shape else Broadcast(target)(x)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -151,13 +151,13 @@ def _larger(a: Dim, b: Dim) -> Dim:
 
 def align(operands: Sequence[Tensor], skip: int = 0) -> list[Tensor]:
     """Broadcast what primitives do not broadcast themselves, ignoring the last `skip` axes."""
-    shapes = [x.shape[: x.ndim - skip] for x in operands]
+    shapes = [x.type.shape[: x.ndim - skip] for x in operands]
     common = broadcast_shapes(*shapes)
     aligned = []
     for x, shape in zip(operands, shapes, strict=True):
         pairs = zip(shape, common[len(common) - len(shape) :], strict=True)
         target = tuple(1 if size == 1 else wanted for size, wanted in pairs)
-        aligned.append(x if target == shape else Broadcast(target + x.shape[len(shape) :])(x))
+        aligned.append(x if target == shape else Broadcast(target + x.type.shape[len(shape) :])(x))
     return aligned
 
 
@@ -166,7 +166,7 @@ def strided(x: Tensor, starts: Sequence[Dim], sizes: Sequence[Dim], steps: Seque
     steps = tuple(
         1 if size in (0, 1) else int(step) for size, step in zip(sizes, steps, strict=True)
     )
-    if tuple(sizes) == x.shape and all(step == 1 for step in steps):
+    if tuple(sizes) == x.type.shape and all(step == 1 for step in steps):
         return x
     return Slice(_plain(starts), _plain(sizes), steps)(x)
 
@@ -177,31 +177,31 @@ def narrow(x: Tensor, axis: int, start: Dim, size: Dim, step: int = 1) -> Tensor
     message = "A slice of {} elements from {} on does not fit axis {} of the shape {}."
     last = start + (size - 1) * step
     low, high = (start, last) if step > 0 else (last, start)
-    for slack in (size, low, x.shape[axis] - 1 - high):
-        require(slack, message, size, start, axis, x.shape)
+    for slack in (size, low, x.type.shape[axis] - 1 - high):
+        require(slack, message, size, start, axis, x.type.shape)
     return strided(
         x,
         _replaced([0] * x.ndim, axis, start),
-        _replaced(x.shape, axis, size),
+        _replaced(x.type.shape, axis, size),
         _replaced([1] * x.ndim, axis, step),
     )
 
 
 def flip(x: Tensor, /, *, axis: int | Sequence[int] | None = None) -> Tensor:
     axes = normalize_axes(axis, x.ndim)
-    starts = [n - 1 if a in axes else 0 for a, n in enumerate(x.shape)]
-    return strided(x, starts, x.shape, [-1 if a in axes else 1 for a in range(x.ndim)])
+    starts = [n - 1 if a in axes else 0 for a, n in enumerate(x.type.shape)]
+    return strided(x, starts, x.type.shape, [-1 if a in axes else 1 for a in range(x.ndim)])
 
 
 def split(x: Tensor, sizes: Sequence[Dim], axis: int) -> list[Tensor]:
     axis = normalize_axis(axis, x.ndim)
     message = "Axis {} of the shape {} cannot be split into the sizes {}."
-    require_equal(sum(sizes), x.shape[axis], message, axis, x.shape, tuple(sizes))
+    require_equal(sum(sizes), x.type.shape[axis], message, axis, x.type.shape, tuple(sizes))
     parts = []
     start: Dim = 0
     for size in as_shape(sizes):
         starts = _replaced([0] * x.ndim, axis, start)
-        parts.append(strided(x, starts, _replaced(x.shape, axis, size), [1] * x.ndim))
+        parts.append(strided(x, starts, _replaced(x.type.shape, axis, size), [1] * x.ndim))
         start += size
     return parts
 
@@ -211,12 +211,12 @@ def concat(arrays: Sequence[Tensor], /, *, axis: int = 0) -> Tensor:
     if not parts:
         raise ShapeError("There is nothing to concatenate.")
     axis = normalize_axis(axis, parts[0].ndim)
-    shapes = tuple(part.shape for part in parts)
+    shapes = tuple(part.type.shape for part in parts)
     message = "The shapes {} cannot be joined along axis {}.", shapes, axis
     require(0 if len(set(map(len, shapes))) == 1 else -1, *message)
     common = common_shape([_replaced(shape, axis, 0) for shape in shapes], *message)
-    parts = [conform(x, _replaced(common, axis, x.shape[axis]), *message) for x in parts]
-    parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
+    parts = [conform(x, _replaced(common, axis, x.type.shape[axis]), *message) for x in parts]
+    parts = [part for part in parts if part.type.shape[axis] != 0] or parts[:1]
     return Concat(axis)(*parts) if len(parts) > 1 else parts[0]
 
 
@@ -224,7 +224,7 @@ def stack(arrays: Sequence[Tensor], /, *, axis: int = 0) -> Tensor:
     parts = same_type("stack", *arrays)
     if not parts:
         raise ShapeError("There is nothing to stack.")
-    shapes = tuple(part.shape for part in parts)
+    shapes = tuple(part.type.shape for part in parts)
     common_shape(shapes, "Tensors of the different shapes {} cannot be stacked.", shapes)
     return concat([expand_dims(part, axis) for part in parts], axis=axis)
 
@@ -232,7 +232,7 @@ def stack(arrays: Sequence[Tensor], /, *, axis: int = 0) -> Tensor:
 def tile(x: Tensor, repetitions: Sequence[Dim], /) -> Tensor:
     if len(repetitions) != x.ndim:
         raise ShapeError(f"{x.type} cannot be tiled by {list(repetitions)}: the ranks differ.")
-    pairs = list(zip(as_shape(repetitions), x.shape, strict=True))
+    pairs = list(zip(as_shape(repetitions), x.type.shape, strict=True))
     spread = Reshape(tuple(n for _, size in pairs for n in (1, size)))(x)
     repeated = broadcast_to(spread, [n for pair in pairs for n in pair])
     return Reshape(tuple(count * size for count, size in pairs))(repeated)

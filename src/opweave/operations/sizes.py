@@ -24,7 +24,7 @@ def from_dims(values: Any, dtype: DType = dtypes.int64) -> Tensor:
 
 
 def shape_of(x: Tensor, dtype: DType = dtypes.int64) -> Tensor:
-    return from_dims(x.shape, dtype)
+    return from_dims(x.type.shape, dtype)
 
 
 def to_dims(x: Tensor) -> Any:
@@ -41,7 +41,7 @@ def to_dims(x: Tensor) -> Any:
     key = ToDim, trace.value_of(x)
     if (cached := trace.remembered(key)) is None:
         elements = known.elements(x).copy()
-        flat = Reshape((x.size,))(x)
+        flat = Reshape((x.type.size,))(x)
         for place in np.flatnonzero([e is known.UNKNOWN for e in elements.flat]).tolist():
             elements.flat[place] = symbol = dims.fresh(least=-np.inf)
             ToDim(symbol).apply(Reshape(())(Slice((place,), (1,), (1,))(flat)))

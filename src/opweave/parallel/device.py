@@ -77,7 +77,7 @@ class ParallelDevice:
                     "split takes arrays, and a list is a nest of them."
                 )
             before = (slice(None),) * as_axis(axis, x.ndim)
-            share, extra = divmod(int(x.shape[len(before)]), len(self._devices))
+            share, extra = divmod(int(x.type.shape[len(before)]), len(self._devices))
             bounds = [at * share + min(at, extra) for at in range(len(self._devices) + 1)]
             return self.pack([x[(*before, slice(*ends))] for ends in itertools.pairwise(bounds)])
 
@@ -157,7 +157,7 @@ def _total(parts: list[Tensor]) -> Tensor:
     """Add from the first to the last. Half-precision floats are added as float32."""
     ops.expect_kind("A sum across components", parts[0], "iufc")
     for place, part in enumerate(parts):
-        if part.shape != parts[0].shape:
+        if part.type.shape != parts[0].type.shape:
             raise ShapeError(
                 f"Components can be added only if they have one shape, but component 0 is "
                 f"{parts[0].type} and component {place} is {part.type}."

@@ -18,7 +18,7 @@ from opweave.primitives.shape import Reshape
 def _is_scalar(y: Tensor, number: int, beside: Tensor) -> bool:
     """Tell whether y is this number, in a shape that leaves the other operand's unchanged."""
     is_number = (
-        is_concrete(y) and y.size == 1 and y.dtype.kind in "iuf" and y.numpy().item() == number
+        is_concrete(y) and y.type.size == 1 and y.dtype.kind in "iuf" and y.numpy().item() == number
     )
     return is_number and y.ndim <= beside.ndim
 
@@ -47,9 +47,9 @@ def _per_column(y: Tensor, x: Tensor) -> Tensor | None:
         or not 0 < x.ndim >= y.ndim
     ):
         return None
-    if y.size not in (1, x.shape[-1]) or any(size != 1 for size in y.shape[:-1]):
+    if y.type.size not in (1, x.type.shape[-1]) or any(size != 1 for size in y.type.shape[:-1]):
         return None
-    return Reshape((y.size,))(y)
+    return Reshape((y.type.size,))(y)
 
 
 def _biased_product(x: Tensor) -> tuple[Tensor, Tensor | None] | None:

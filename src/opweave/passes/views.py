@@ -7,7 +7,7 @@ from opweave.primitives.shape import Pad, Reshape, Slice, Transpose
 
 @rule(Reshape)
 def merge_reshapes(reshape: Reshape, x: Tensor) -> Tensor | None:
-    if x.shape == reshape.shape:
+    if x.type.shape == reshape.shape:
         return x
     match producer(x):
         case Call(Reshape(), [source]):
@@ -18,7 +18,7 @@ def merge_reshapes(reshape: Reshape, x: Tensor) -> Tensor | None:
 @rule(Transpose)
 def merge_transposes(transpose: Transpose, x: Tensor) -> Tensor | None:
     """Also turns a transpose that moves only axes of size 1 into a reshape."""
-    moved = [axis for axis in transpose.order if x.shape[axis] != 1]
+    moved = [axis for axis in transpose.order if x.type.shape[axis] != 1]
     if moved == sorted(moved):
         return Reshape(transpose.infer(x.type).shape)(x)
     match producer(x):
@@ -29,7 +29,7 @@ def merge_transposes(transpose: Transpose, x: Tensor) -> Tensor | None:
 
 @rule(Slice)
 def merge_slices(outer: Slice, x: Tensor) -> Tensor | None:
-    if outer.sizes == x.shape and all(step == 1 for step in outer.steps):
+    if outer.sizes == x.type.shape and all(step == 1 for step in outer.steps):
         return x
     match producer(x):
         case Call(Slice() as inner, [source]):

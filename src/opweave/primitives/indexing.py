@@ -60,26 +60,29 @@ class Gather(Primitive):
         return None
 
     def vjp(self, place: int, grad: Tensor, out: Tensor, x: Tensor, indices: Tensor) -> Tensor:
-        size, others = x.shape[self.axis], x.shape[: self.axis] + x.shape[self.axis + 1 :]
+        size, others = (
+            x.type.shape[self.axis],
+            x.type.shape[: self.axis] + x.type.shape[self.axis + 1 :],
+        )
         rows = moved(grad, range(self.axis, self.axis + indices.ndim), 0)
-        places = Reshape((indices.size,))(_clamped(indices, size))
+        places = Reshape((indices.type.size,))(_clamped(indices, size))
         zeros = Broadcast((size, *others))(constant(0, x))
-        total = Scatter(ADD)(zeros, places, Reshape((indices.size, *others))(rows))
+        total = Scatter(ADD)(zeros, places, Reshape((indices.type.size, *others))(rows))
         return moved(total, range(1), self.axis)
 
     def batch(self, x: Tensor, indices: Tensor) -> Tensor:
         axis = self.axis
-        if indices.shape[0] == 1 and axis == 0 and not is_concrete(x):
+        if indices.type.shape[0] == 1 and axis == 0 and not is_concrete(x):
             # A loop carries its lists with the rows first, and a gather must read them directly.
             taken = self(swap_leading(x), shared(indices))
             return moved(taken, range(indices.ndim - 1, indices.ndim), 0)
-        if indices.shape[0] == 1:
+        if indices.type.shape[0] == 1:
             return Gather(axis + 1)(x, shared(indices))
-        if x.shape[0] == 1:
+        if x.type.shape[0] == 1:
             return moved(self(shared(x), indices), range(axis, axis + 1), 0)
         # The examples lie end to end along the axis.
-        count, size = x.shape[0], x.shape[axis + 1]
-        joined = (*x.shape[1 : axis + 1], count * size, *x.shape[axis + 2 :])
+        count, size = x.type.shape[0], x.type.shape[axis + 1]
+        joined = (*x.type.shape[1 : axis + 1], count * size, *x.type.shape[axis + 2 :])
         places = _clamped(indices, size) + of_rank(_starts(count, size, indices), indices.ndim)
         taken = self(Reshape(joined)(moved(x, range(1), axis)), places)
         return moved(taken, range(axis, axis + 1), 0)
@@ -128,12 +131,12 @@ class Scatter(Primitive):
     def vjp(
         self, place: int, grad: Tensor, out: Tensor, x: Tensor, indices: Tensor, updates: Tensor
     ) -> Tensor | None:
-        size = x.shape[0]
+        size = x.type.shape[0]
         if size == 0:
             return None
         if not dims.at_least(size, 1):
             message = "Updates of a tensor without rows have no gradient."
-            Require(dims.maximum(size - 1, -indices.size), message).apply()
+            Require(dims.maximum(size - 1, -indices.type.size), message).apply()
 
         def rows_of(whole: Tensor) -> Tensor:
             return Gather(0)(whole, indices)
@@ -141,9 +144,9 @@ class Scatter(Primitive):
         counts = _is_inside(indices, size)
         if self.combine is None:
             if place == 0:
-                return Scatter()(grad, indices, Broadcast(updates.shape)(constant(0, x)))
-            if indices.size != 1:  # Of several updates of one row, only the last shows.
-                turns = Iota(indices.size, dtypes.int64)()
+                return Scatter()(grad, indices, Broadcast(updates.type.shape)(constant(0, x)))
+            if indices.type.size != 1:  # Of several updates of one row, only the last shows.
+                turns = Iota(indices.type.size, dtypes.int64)()
                 last = Scatter()(Broadcast((size,))(constant(0, turns)), indices, turns)
                 counts = counts & (rows_of(last) == turns)
             grad = rows_of(grad)
@@ -165,26 +168,26 @@ class Scatter(Primitive):
         return masked(of_rank(counts, x.ndim), grad)
 
     def batch(self, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        if indices.shape[0] == 1:
+        if indices.type.shape[0] == 1:
             x, updates = map(swap_leading, for_each_example(x, updates))
             return swap_leading(self(x, shared(indices), updates))
         # The examples lie end to end, so an index outside its own must be outside them all.
         x, indices, updates = for_each_example(x, indices, updates)
-        count, size, *row = x.shape
+        count, size, *row = x.type.shape
         places = indices + of_rank(_starts(count, size, indices), 2)
         places = SELECT(_is_inside(indices, size), places, constant(-1, indices))
         result = Scatter(self.combine)(
             Reshape((count * size, *row))(x),
-            Reshape((indices.size,))(places),
-            Reshape((indices.size, *row))(updates),
+            Reshape((indices.type.size,))(places),
+            Reshape((indices.type.size, *row))(updates),
         )
-        return Reshape(x.shape)(result)
+        return Reshape(x.type.shape)(result)
 
 
 def _products_of_others(x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """Return for each update the product of the other factors of its place, also at zeros."""
     is_zero = Cast(dtypes.int64)(updates == 0)
     factors = SELECT(updates == 0, constant(1, x), updates)
-    zeros = Scatter(ADD)(Broadcast(x.shape)(constant(0, is_zero)), indices, is_zero)
+    zeros = Scatter(ADD)(Broadcast(x.type.shape)(constant(0, is_zero)), indices, is_zero)
     products = Gather(0)(Scatter(MULTIPLY)(x, indices, factors), indices)
     return masked(Gather(0)(zeros, indices) == is_zero, products / factors)

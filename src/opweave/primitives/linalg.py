@@ -30,12 +30,12 @@ class MatMul(Primitive):
     def vjp(self, place: int, grad: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Tensor:
         if place == 0:
             return self(grad, _transposed(y))
-        if any(size != 1 for size in y.shape[:-2]):
+        if any(size != 1 for size in y.type.shape[:-2]):
             return self(_transposed(x), grad)
         # One matrix serves all, so one product sums over every leading axis.
-        rows = dims.product(x.shape[:-1])
-        x, grad = (Reshape((rows, each.shape[-1]))(each) for each in (x, grad))
-        return Reshape(y.shape)(self(_transposed(x), grad))
+        rows = dims.product(x.type.shape[:-1])
+        x, grad = (Reshape((rows, each.type.shape[-1]))(each) for each in (x, grad))
+        return Reshape(y.type.shape)(self(_transposed(x), grad))
 
     def batch(self, x: Tensor, y: Tensor) -> Tensor:
         return self(*of_one_rank(x, y))
@@ -80,17 +80,19 @@ class Conv(Primitive):
         return total.reshape(shape)
 
     def batch(self, x: Tensor, kernel: Tensor) -> Tensor:
-        if kernel.shape[0] == 1:
-            result = self(Reshape((x.shape[0] * x.shape[1], *x.shape[2:]))(x), shared(kernel))
-            return Reshape((*x.shape[:2], *result.shape[1:]))(result)
+        if kernel.type.shape[0] == 1:
+            result = self(
+                Reshape((x.type.shape[0] * x.type.shape[1], *x.type.shape[2:]))(x), shared(kernel)
+            )
+            return Reshape((*x.type.shape[:2], *result.type.shape[1:]))(result)
         # Each example becomes a group of channels.
-        count, filters = int(kernel.shape[0]), kernel.shape[-1]
+        count, filters = int(kernel.type.shape[0]), kernel.type.shape[-1]
         x, kernel = (
-            Reshape((*each.shape[1:-1], count * each.shape[-1]))(
+            Reshape((*each.type.shape[1:-1], count * each.type.shape[-1]))(
                 moved(each, range(1), len(self.strides) + 1)
             )
             for each in for_each_example(x, kernel)
         )
         result = Conv(self.strides, self.dilations, count * self.groups)(x, kernel)
-        result = Reshape((*result.shape[:-1], count, filters))(result)
+        result = Reshape((*result.type.shape[:-1], count, filters))(result)
         return moved(result, range(result.ndim - 2, result.ndim - 1), 0)

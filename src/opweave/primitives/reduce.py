@@ -75,7 +75,7 @@ class Reduce(Primitive):
 
     def vjp(self, place: int, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
         if self.combine == ADD:
-            return Broadcast(x.shape)(grad)
+            return Broadcast(x.type.shape)(grad)
         if self.combine == MULTIPLY:
             return grad * self._products_of_others(x)
         # As in TensorFlow, equal extremes share it.
@@ -89,8 +89,8 @@ class Reduce(Primitive):
         """Dividing the whole product by each element would fail at zeros."""
         kept = [axis for axis in range(x.ndim) if axis not in self.axes]
         transpose = Transpose((*self.axes, *kept))
-        count = dims.product(x.shape[axis] for axis in self.axes)
-        rows = Reshape((count, *(x.shape[axis] for axis in kept)))(transpose(x))
+        count = dims.product(x.type.shape[axis] for axis in self.axes)
+        rows = Reshape((count, *(x.type.shape[axis] for axis in kept)))(transpose(x))
 
         def of_earlier(rows: Tensor) -> Tensor:
             return Cumulative(MULTIPLY, 0)(cut_along(padded_along(rows, 0, (1, 0), 1), 0, 0, count))
@@ -179,8 +179,8 @@ class Pool(Primitive):
         return result
 
     def batch(self, x: Tensor) -> Tensor:
-        pooled = self(Reshape((x.shape[0] * x.shape[1], *x.shape[2:]))(x))
-        return Reshape((*x.shape[:2], *pooled.shape[1:]))(pooled)
+        pooled = self(Reshape((x.type.shape[0] * x.type.shape[1], *x.type.shape[2:]))(x))
+        return Reshape((*x.type.shape[:2], *pooled.type.shape[1:]))(pooled)
 
 
 def under_tap(x: Array, offsets: Any, counts: Any, strides: tuple[int, ...]) -> Array:

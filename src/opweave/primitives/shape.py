@@ -6,6 +6,7 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
+from opweave.core.operators import operators
 from opweave.core.primitive import Primitive
 from opweave.core.tensor import Call, Tensor, producer
 from opweave.dtypes import Array, DType
@@ -35,10 +36,10 @@ class Reshape(View):
         return x.reshape(self.shape)
 
     def vjp(self, place: int, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
-        return Reshape(x.shape)(grad)
+        return Reshape(x.type.shape)(grad)
 
     def batch(self, x: Tensor) -> Tensor:
-        return Reshape((x.shape[0], *self.shape))(x)
+        return Reshape((x.type.shape[0], *self.shape))(x)
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class Broadcast(View):
         return grad
 
     def batch(self, x: Tensor) -> Tensor:
-        return Broadcast((x.shape[0], *self.shape))(of_rank(x, len(self.shape) + 1))
+        return Broadcast((x.type.shape[0], *self.shape))(of_rank(x, len(self.shape) + 1))
 
 
 @dataclass(frozen=True)
@@ -105,20 +106,24 @@ class Slice(View):
         for axis, (start, size, step) in enumerate(spans):
             first = start + (size - 1) * step if step < 0 else start
             grad = _spaced(flipped(grad, axis) if step < 0 else grad, axis, abs(step))
-            rest = x.shape[axis] - first - grad.shape[axis]
+            rest = x.type.shape[axis] - first - grad.type.shape[axis]
             widths.append((first, rest if abs(step) == 1 else dims.maximum(rest, 0)))
         grad = zero_padded(grad, widths)
-        return grad if grad.shape == x.shape else Slice((0,) * x.ndim, x.shape, (1,) * x.ndim)(grad)
+        return (
+            grad
+            if grad.type.shape == x.type.shape
+            else Slice((0,) * x.ndim, x.type.shape, (1,) * x.ndim)(grad)
+        )
 
     def batch(self, x: Tensor) -> Tensor:
-        return Slice((0, *self.starts), (x.shape[0], *self.sizes), (1, *self.steps))(x)
+        return Slice((0, *self.starts), (x.type.shape[0], *self.sizes), (1, *self.steps))(x)
 
 
 def _spaced(x: Tensor, axis: int, step: int) -> Tensor:
     """Put `step - 1` zeros after each element along an axis."""
     if step == 1:
         return x
-    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    before, size, after = x.type.shape[:axis], x.type.shape[axis], x.type.shape[axis + 1 :]
     rows = padded_along(Reshape((*before, size, 1, *after))(x), axis + 1, (0, step - 1))
     return Reshape((*before, size * step, *after))(rows)
 
@@ -141,8 +146,8 @@ class Concat(Movement):
         return np.concatenate(parts, self.axis)
 
     def vjp(self, place: int, grad: Tensor, out: Tensor, *parts: Tensor) -> Tensor:
-        start = sum(part.shape[self.axis] for part in parts[:place])
-        return cut_along(grad, self.axis, start, parts[place].shape[self.axis])
+        start = sum(part.type.shape[self.axis] for part in parts[:place])
+        return cut_along(grad, self.axis, start, parts[place].type.shape[self.axis])
 
     def batch(self, *parts: Tensor) -> Tensor:
         return Concat(self.axis + 1)(*for_each_example(*parts))
@@ -165,15 +170,17 @@ class Pad(Movement):
 
     def vjp(self, place: int, grad: Tensor, out: Tensor, x: Tensor, fill: Tensor) -> Tensor:
         if place == 0:
-            return Slice(tuple(before for before, _ in self.widths), x.shape, (1,) * x.ndim)(grad)
-        return Tensor._operators.where(self._is_fill(x.shape), grad, 0)
+            return Slice(tuple(before for before, _ in self.widths), x.type.shape, (1,) * x.ndim)(
+                grad
+            )
+        return operators().where(self._is_fill(x.type.shape), grad, 0)
 
     def batch(self, x: Tensor, fill: Tensor) -> Tensor:
         pad = Pad(((0, 0), *self.widths))
-        if fill.shape == (1,):
+        if fill.type.shape == (1,):
             return pad(x, Reshape(())(fill))
         padded = zero_padded(x, pad.widths)
-        return Tensor._operators.where(self._is_fill(x.shape[1:]), of_rank(fill, x.ndim), padded)
+        return operators().where(self._is_fill(x.type.shape[1:]), of_rank(fill, x.ndim), padded)
 
     def _is_fill(self, shape: Shape) -> Tensor:
         return self(Broadcast(shape)(Tensor(np.array(False))), Tensor(np.array(True)))
@@ -200,13 +207,13 @@ def constant(number: Any, like: Tensor) -> Tensor:
 
 def cut_along(x: Tensor, axis: int, start: Dim, size: Dim, step: int = 1) -> Tensor:
     starts: list[Dim] = [0] * x.ndim
-    sizes, steps = list(x.shape), [1] * x.ndim
+    sizes, steps = list(x.type.shape), [1] * x.ndim
     starts[axis], sizes[axis], steps[axis] = start, size, step
     return Slice(tuple(starts), tuple(sizes), tuple(steps))(x)
 
 
 def flipped(x: Tensor, axis: int) -> Tensor:
-    return cut_along(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+    return cut_along(x, axis, x.type.shape[axis] - 1, x.type.shape[axis], -1)
 
 
 def zero_padded(x: Tensor, widths: Sequence[tuple[Dim, Dim]]) -> Tensor:
@@ -236,7 +243,11 @@ def swap_leading(x: Tensor) -> Tensor:
 
 def of_rank(x: Tensor, rank: int) -> Tensor:
     """Put axes of size 1 after the axis of examples, so that the others broadcast as before."""
-    return x if x.ndim == rank else Reshape((x.shape[0], *[1] * (rank - x.ndim), *x.shape[1:]))(x)
+    return (
+        x
+        if x.ndim == rank
+        else Reshape((x.type.shape[0], *[1] * (rank - x.ndim), *x.type.shape[1:]))(x)
+    )
 
 
 def of_one_rank(*operands: Tensor) -> list[Tensor]:
@@ -246,10 +257,13 @@ def of_one_rank(*operands: Tensor) -> list[Tensor]:
 
 def for_each_example(*operands: Tensor) -> list[Tensor]:
     """Repeat the operands that are the same for all examples."""
-    count = next((x.shape[0] for x in operands if x.shape[0] != 1), 1)
-    return [x if x.shape[0] == count else Broadcast((count, *x.shape[1:]))(x) for x in operands]
+    count = next((x.type.shape[0] for x in operands if x.type.shape[0] != 1), 1)
+    return [
+        x if x.type.shape[0] == count else Broadcast((count, *x.type.shape[1:]))(x)
+        for x in operands
+    ]
 
 
 def shared(x: Tensor) -> Tensor:
     """Return an operand that is the same for all examples, without its first axis."""
-    return Reshape(x.shape[1:])(x)
+    return Reshape(x.type.shape[1:])(x)

@@ -52,11 +52,13 @@ def cross_entropy(predictions: Any, targets: Any, *, from_logits: bool = False) 
     `targets` are class numbers, with one axis less, or probabilities of the same shape.
     """
     x, targets = _floats("cross_entropy", predictions), ops.asarray(targets)
-    classes = x.shape[ops.normalize_axis(-1, x.ndim)]
+    classes = x.type.shape[ops.normalize_axis(-1, x.ndim)]
     if targets.ndim < x.ndim:
         ops.expect_kind("A class number", targets, "iu")
         message = "Predictions of the shape {} need class numbers of the shape {}, not {}."
-        labels = ops.conform(targets, x.shape[:-1], message, x.shape, x.shape[:-1], targets.shape)
+        labels = ops.conform(
+            targets, x.type.shape[:-1], message, x.type.shape, x.type.shape[:-1], targets.type.shape
+        )
         labels = ops.expand_dims(ops.as_indices(labels), -1)
         is_class = (labels >= 0) & (labels < classes)
         ops.check(is_class, "The label {} is not one of the {} classes.", labels, classes)
@@ -88,7 +90,7 @@ def _alike(name: str, predictions: Any, targets: Any) -> tuple[Tensor, Tensor]:
     x, targets = _floats(name, predictions), ops.asarray(targets)
     ops.expect_kind(name, targets, "biuf")
     message = "{} needs targets of the predictions' shape {}, not {}."
-    targets = ops.conform(targets, x.shape, message, name, x.shape, targets.shape)
+    targets = ops.conform(targets, x.type.shape, message, name, x.type.shape, targets.type.shape)
     return x, ops.astype(targets, x.dtype)
 
 

@@ -11,13 +11,13 @@ import numpy as np
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.core.variable import Variable, copy_on, transaction, write
+from opweave.core.variable import Variable, copy_on, state_variable, transaction, write
 from opweave.errors import OpweaveError, suggest
 from opweave.train.sparse import as_rows
 
 
 def _counter() -> Variable:
-    return Variable(np.int64(0), name="steps", trainable=False)
+    return state_variable(np.int64(0), "steps")
 
 
 # The settings are frozen because compiled steps have them built in.
@@ -75,8 +75,7 @@ class Optimizer:
             dtype = dtypes.float32 if dtypes.is_half(variable.dtype) else variable.dtype
             zeros = np.broadcast_to(np.zeros((), dtype), tuple(map(int, variable.shape)))
             self._slots[variable] = [
-                copy_on(Variable(zeros, name=name, trainable=False), variable.device)
-                for name in self._slot_names()
+                copy_on(state_variable(zeros, name), variable.device) for name in self._slot_names()
             ]
         return self._slots[variable]
 
@@ -107,7 +106,7 @@ def _fitted(name: str, gradient: Any, variable: Variable) -> Tensor:
     ops.expect_kind(f"The update of {name!r}", variable.read(), "f")
     tensor = ops.asarray(gradient, dtype=variable.dtype)
     message = "The variable {!r} has the shape {}, but its gradient has {}."
-    return ops.conform(tensor, variable.shape, message, name, variable.shape, tensor.shape)
+    return ops.conform(tensor, variable.shape, message, name, variable.shape, tensor.type.shape)
 
 
 @dataclass(frozen=True, eq=False)

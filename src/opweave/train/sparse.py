@@ -19,8 +19,8 @@ def as_rows(gradient: Tensor) -> tuple[Tensor, Tensor] | None:
     if not (parts := _parts(gradient)):
         return None
     indices, rows = (ops.concat(column) for column in zip(*parts, strict=True))
-    distinct, places = ops.host_call(_distinct, [indices], [(dtypes.int64, indices.shape)] * 2)
-    return distinct, ops.scatter(ops.zeros(rows.shape, dtype=rows.dtype), places, rows, "add")
+    distinct, places = ops.host_call(_distinct, [indices], [(dtypes.int64, indices.type.shape)] * 2)
+    return distinct, ops.scatter(ops.zeros(rows.type.shape, dtype=rows.dtype), places, rows, "add")
 
 
 def _parts(gradient: Tensor) -> list[tuple[Tensor, Tensor]]:

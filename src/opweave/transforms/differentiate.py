@@ -136,7 +136,7 @@ def custom_gradient(function: Function) -> Function:
     def customised(*args: Any, **kwargs: Any) -> Any:
         inputs, nesting = flatten(args)
         # An argument gets a value of its own, to tell it from the same tensor seen from outside.
-        inputs = [Reshape(x.shape)(x) if ops.may_need_gradient(x) else x for x in inputs]
+        inputs = [Reshape(x.type.shape)(x) if ops.may_need_gradient(x) else x for x in inputs]
         arguments: Any = nesting.unflatten(inputs)
         pair = function(*arguments, **kwargs)
         if not (isinstance(pair, tuple) and len(pair) == 2 and callable(pair[1])):

@@ -62,26 +62,26 @@ def _joined(
             overlapping.append((start, grad))
         else:
             row.append(grad if start == end else padded_along(grad, axis, (start - end, 0)))
-            end = start + int(grad.shape[axis])
+            end = start + int(grad.type.shape[axis])
     whole = Concat(axis)(*row) if len(row) > 1 else row[0]
     return whole if end == size else padded_along(whole, axis, (0, size - end)), overlapping
 
 
 def summed_to(grad: Tensor, shape: Shape) -> Tensor:
     """Undo a broadcast from `shape`."""
-    if grad.shape == shape:
+    if grad.type.shape == shape:
         return grad
     sizes = (1,) * (grad.ndim - len(shape)) + shape
     grad = ops.sum(grad, [axis for axis, size in enumerate(sizes) if size == 1], keepdims=True)
     for axis, size in enumerate(sizes):
-        if size != grad.shape[axis] and not ops.proves(size - 2):
+        if size != grad.type.shape[axis] and not ops.proves(size - 2):
             grad = _summed_if_one(grad, axis, size)
     return Reshape(shape)(grad)
 
 
 def _summed_if_one(grad: Tensor, axis: int, size: Dim) -> Tensor:
     """Only the run tells whether a symbolic size was 1, and so was repeated."""
-    missing = dims.maximum(size - grad.shape[axis], 0)
+    missing = dims.maximum(size - grad.type.shape[axis], 0)
     padded = padded_along(grad, axis, (0, missing))
     total = ops.sum(grad, axis, keepdims=True)
     return ops.where(ops.from_dims(size) == 1, total, cut_along(padded, axis, 0, size))

@@ -62,7 +62,7 @@ class Replay:
             assert tensor is not None
             self.tensors[value] = tensor
             # From the end, since a mapped tensor has one more axis in front.
-            for size, actual in zip(value.type.shape[::-1], tensor.shape[::-1], strict=False):
+            for size, actual in zip(value.type.shape[::-1], tensor.type.shape[::-1], strict=False):
                 if symbols and (symbol := dims.as_symbol(size)) in symbols:
                     self.sizes[symbol] = actual
 

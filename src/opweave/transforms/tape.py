@@ -69,8 +69,8 @@ class Tape(Replay):
         for value, grad in zip(graph.outputs, grads, strict=False):
             if grad is not None and value in self._active:
                 # A branch has symbols of its own for the sizes that data decides.
-                shape = self.tensors[value].shape
-                sums.add(value, grad if grad.shape == shape else Reshape(shape)(grad), shape)
+                shape = self.tensors[value].type.shape
+                sums.add(value, grad if grad.type.shape == shape else Reshape(shape)(grad), shape)
         cuts = Cuts()
         for node in reversed(graph.nodes):
             cuts.flush(node.outputs, sums)
@@ -94,8 +94,8 @@ class Tape(Replay):
                 self._pull_conv(node, conv, grads[0], sums)
             case Pool() as pool:
                 self._give(node.inputs, [pool_vjp(pool, grads[0], *operands)], sums)
-            case Slice() as cut if (axis := cuts.axis_of(cut, operands[0].shape)) is not None:
-                cuts.add(node.inputs[0], operands[0].shape, axis, cut, grads[0])
+            case Slice() as cut if (axis := cuts.axis_of(cut, operands[0].type.shape)) is not None:
+                cuts.add(node.inputs[0], operands[0].type.shape, axis, cut, grads[0])
             case primitive:
                 for place, value in enumerate(node.inputs):
                     if value in self._active:
@@ -105,10 +105,10 @@ class Tape(Replay):
     def _pull_conv(self, node: Node, conv: Conv, grad: Tensor, sums: GradientSums) -> None:
         (image, weights), (x, kernel) = node.inputs, self.fetch(node.inputs)
         if weights in self._active:
-            self._give([weights], [conv_kernel_vjp(conv, grad, x, kernel.shape)], sums)
+            self._give([weights], [conv_kernel_vjp(conv, grad, x, kernel.type.shape)], sums)
         if image in self._active:
             image, pad = self._unpadded(image)
-            shape = self.tensors[image].shape
+            shape = self.tensors[image].type.shape
             self._give([image], [conv_image_vjp(conv, grad, kernel, shape, pad)], sums)
 
     def _unpadded(self, image: Value) -> tuple[Value, Pad | None]:
@@ -129,14 +129,14 @@ class Tape(Replay):
     def take(self, values: Sequence[Value], sums: GradientSums) -> list[Tensor]:
         """Remove the values' gradients from the sums, and return them or else zeros."""
         return [
-            sums.pop(value) if value in sums else ops.zeros(x.shape, dtype=x.dtype)
+            sums.pop(value) if value in sums else ops.zeros(x.type.shape, dtype=x.dtype)
             for value, x in zip(values, self.fetch(values), strict=True)
         ]
 
     def _give(self, values: Sequence[Value], grads: Values, sums: GradientSums) -> None:
         for value, grad in zip(values, grads, strict=True):
             if grad is not None and value in self._active:
-                sums.add(value, grad, self.tensors[value].shape)
+                sums.add(value, grad, self.tensors[value].type.shape)
 
     def _draws(self, graph: Graph) -> list[Value]:
         """Return the values that must be kept, since running again would not give them."""

@@ -41,6 +41,8 @@ def per_leaf(prefix: Any, tree: Any, what: str) -> list[Any]:
 
 def _gradient_of(x: Tensor, grad: Any, what: str) -> Tensor:
     if grad is None or dtypes.kind(x.dtype) not in "fc":
-        return ops.zeros(x.shape, dtype=x.dtype)
+        return ops.zeros(x.type.shape, dtype=x.dtype)
     grad = ops.asarray(grad, dtype=x.dtype)
-    return ops.conform(grad, x.shape, "{} for {} has the shape {}.", what, x.type, grad.shape)
+    return ops.conform(
+        grad, x.type.shape, "{} for {} has the shape {}.", what, x.type, grad.type.shape
+    )

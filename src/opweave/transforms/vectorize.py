@@ -54,7 +54,7 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
             seen.append(result_nesting)
             return outputs
 
-        types = [x.type.with_shape(*x.shape[1:]) for x in inputs]
+        types = [x.type.with_shape(*x.type.shape[1:]) for x in inputs]
         closure = close_over(of_example, types, operands=inputs)
         graph, mapped = closure.graph, mapped_values(closure.graph)
         batch = _Batch(closure.captured, mapped, size).enter(graph, closure.placed(inputs))
@@ -73,9 +73,12 @@ def _stacks(inputs: list[Tensor]) -> tuple[list[Tensor], Dim]:
     """Require that the first axes have one size."""
     if not inputs:
         raise OpweaveError("vmap needs at least one argument with an axis to map.")
-    message = "The mapped axes must have one size, but have {}.", tuple(x.shape[0] for x in inputs)
-    (size,) = ops.common_shape([x.shape[:1] for x in inputs], *message)
-    return [ops.conform(x, (size, *x.shape[1:]), *message) for x in inputs], size
+    message = (
+        "The mapped axes must have one size, but have {}.",
+        tuple(x.type.shape[0] for x in inputs),
+    )
+    (size,) = ops.common_shape([x.type.shape[:1] for x in inputs], *message)
+    return [ops.conform(x, (size, *x.type.shape[1:]), *message) for x in inputs], size
 
 
 class _Batch(Replay):
@@ -158,11 +161,11 @@ class _Batch(Replay):
 
     def _with_first_axis(self, value: Value) -> Tensor:
         x = self.tensors[value]
-        return x if value in self._mapped else Reshape((1, *x.shape))(x)
+        return x if value in self._mapped else Reshape((1, *x.type.shape))(x)
 
     def _stacked(self, value: Value) -> Tensor:
         x = self.tensors[value]
-        return x if value in self._mapped else Broadcast((self._size, *x.shape))(x)
+        return x if value in self._mapped else Broadcast((self._size, *x.type.shape))(x)
 
     def _one_by_one(self, nodes: tuple[Node, ...], outputs: Sequence[Value]) -> list[Tensor]:
         reads = Graph((), nodes, tuple(outputs)).captures
@@ -184,7 +187,7 @@ class _Batch(Replay):
             if value not in self._mapped:
                 return grad
             ones = (1,) * (grad.ndim - x.ndim)
-            return Reshape(x.shape)(summed_to(grad, (self._size, *ones, *x.shape[1:])))
+            return Reshape(x.type.shape)(summed_to(grad, (self._size, *ones, *x.type.shape[1:])))
 
         results = [self._stacked(value) for value in node.inputs[: custom.count]]
         return ops.with_gradients(results, self.fetch(inputs), backward)

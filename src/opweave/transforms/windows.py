@@ -37,20 +37,22 @@ def pool_vjp(pool: Pool, grad: Tensor, x: Tensor) -> Tensor:
         # As in TensorFlow, the first of equal cells takes all.
         taps = ops.argmax(ops.patches(x, *layout), -2)
         if pool.window == pool.strides:
-            return _tiled(grad, taps, pool.window, x.shape)
-        return ops.sum_at(grad, ops.tap_places(taps, x.shape, *layout), x.shape)
+            return _tiled(grad, taps, pool.window, x.type.shape)
+        return ops.sum_at(grad, ops.tap_places(taps, x.type.shape, *layout), x.type.shape)
     assert pool.combine == ADD
-    if pool.window == x.shape[1:-1]:
-        return ops.broadcast_to(grad, x.shape)
-    return ops.avg_pool_transpose(grad * math.prod(pool.window), x.shape, *layout)
+    if pool.window == x.type.shape[1:-1]:
+        return ops.broadcast_to(grad, x.type.shape)
+    return ops.avg_pool_transpose(grad * math.prod(pool.window), x.type.shape, *layout)
 
 
 def _tiled(grad: Tensor, taps: Tensor, window: tuple[int, ...], shape: Shape) -> Tensor:
     """Where windows lie side by side, each cell asks its own whether it won, with no scatter."""
-    batch, *steps, channels = grad.shape
+    batch, *steps, channels = grad.type.shape
     apart = (batch, *(size for count in steps for size in (count, 1)), channels)
     numbers = ops.reshape(ops.iota(math.prod(window)), [size for n in window for size in (n, 1)])
     cells = ops.where(ops.reshape(taps, apart) == numbers, ops.reshape(grad, apart), 0)
     space = [count * size for count, size in zip(steps, window, strict=True)]
     cells = ops.reshape(cells, (batch, *space, channels))
-    return ops.pad(cells, [(0, size - got) for size, got in zip(shape, cells.shape, strict=True)])
+    return ops.pad(
+        cells, [(0, size - got) for size, got in zip(shape, cells.type.shape, strict=True)]
+    )

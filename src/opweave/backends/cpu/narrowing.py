@@ -48,7 +48,7 @@ def as_bytes(x: Tensor, dtype: DType) -> Narrow | None:
             ):
                 return source(narrow) if leaf.dtype.kind == "i" else None
             case Call(primitive, [wide, zero]) if primitive == SUBTRACT and _is_small(zero):
-                if wide.shape == leaf.shape and (found := source(wide)) is not None:
+                if wide.type.shape == leaf.type.shape and (found := source(wide)) is not None:
                     offset = found.offset + zero.numpy().item()
                     return Narrow(found.tensor, offset) if abs(offset) <= _MAX_OFFSET else None
         return _constant(leaf, dtype)
@@ -62,7 +62,7 @@ def as_float(x: Tensor) -> Tensor:
 
 
 def _is_small(x: Tensor) -> bool:
-    return is_concrete(x) and x.size == 1 and abs(x.numpy().item()) <= _MAX_OFFSET
+    return is_concrete(x) and x.type.size == 1 and abs(x.numpy().item()) <= _MAX_OFFSET
 
 
 def _constant(x: Tensor, dtype: DType, offset: int = 0) -> Narrow | None:

@@ -53,27 +53,29 @@ class _Packer:
         if _is_left_alone(x, y):
             return None
         shape = matmul.infer(x.type, y.type).shape
-        x = _shaped(x, *[1] * (len(shape) - x.ndim), *x.shape)
-        batch = y.shape[:-2]
+        x = _shaped(x, *[1] * (len(shape) - x.ndim), *x.type.shape)
+        batch = y.type.shape[:-2]
         if all(size == 1 for size in batch):  # One matrix for all, so every leading axis is rows.
             rank, batch = len(shape) - 1, ()
         else:
             rank, batch = 1, (1,) * (len(shape) - y.ndim) + batch
-        weights = _shaped(y, *batch, *[1] * rank, *y.shape[-2:])
+        weights = _shaped(y, *batch, *[1] * rank, *y.type.shape[-2:])
         return self._product(x, weights, (1,) * rank, (1,) * rank, shape[-rank - 1 : -1])
 
     def conv(self, conv: Conv, x: Tensor, kernel: Tensor) -> Tensor | None:
         if _is_left_alone(x, kernel):
             return None
         shape = conv.infer(x.type, kernel.type).shape
-        *window, depth, filters = kernel.shape
+        *window, depth, filters = kernel.type.shape
         # Axes of one cell would only hide the axis along which pixels are neighbours.
-        kept = [a for a, size in enumerate(x.shape[1:-1]) if (size, window[a]) != (1, 1)] or [0]
+        kept = [a for a, size in enumerate(x.type.shape[1:-1]) if (size, window[a]) != (1, 1)] or [
+            0
+        ]
         if len(kept) < len(window):
             strides, dilations = (
                 tuple(each[a] for a in kept) for each in (conv.strides, conv.dilations)
             )
-            x = _shaped(x, x.shape[0], *(x.shape[1 + a] for a in kept), x.shape[-1])
+            x = _shaped(x, x.type.shape[0], *(x.type.shape[1 + a] for a in kept), x.type.shape[-1])
             kernel = _shaped(kernel, *(window[a] for a in kept), depth, filters)
             return _shaped(Conv(strides, dilations, conv.groups)(x, kernel), *shape)
         is_short = dims.estimate(window[-1]) < 2 * self._target.lanes(x.dtype)
@@ -84,9 +86,9 @@ class _Packer:
         strides, dilations = (1, *conv.strides), (1, *conv.dilations)
         if conv.groups == 1:
             return self._product(
-                x, _shaped(kernel, 1, *kernel.shape), strides, dilations, shape[:-1]
+                x, _shaped(kernel, 1, *kernel.type.shape), strides, dilations, shape[:-1]
             )
-        x = ops.moveaxis(_shaped(x, *x.shape[:-1], conv.groups, depth), -2, 0)
+        x = ops.moveaxis(_shaped(x, *x.type.shape[:-1], conv.groups, depth), -2, 0)
         weights = _shaped(kernel, 1, *window, depth, conv.groups, filters // conv.groups)
         result = self._product(x, ops.moveaxis(weights, -2, 0), strides, dilations, shape[:-1])
         return _shaped(ops.moveaxis(result, 0, -2), *shape)
@@ -100,10 +102,14 @@ class _Packer:
         space: Shape,
     ) -> Tensor:
         """Multiply by weights of the shape [*batch, *window, depth, columns]."""
-        columns, lanes, rows = weights.shape[-1], self._target.lanes(x.dtype), dims.product(space)
+        columns, lanes, rows = (
+            weights.type.shape[-1],
+            self._target.lanes(x.dtype),
+            dims.product(space),
+        )
         width = tile.panel_width(self._target, x.dtype, rows, columns, row_limit(space))
         product = Product(columns, strides, dilations)
-        run = weights.shape[-2] * (weights.shape[-3] if dilations[-1] == 1 else 1)
+        run = weights.type.shape[-2] * (weights.type.shape[-3] if dilations[-1] == 1 else 1)
         if dims.at_least(lanes // 2 - 1, columns) and dims.estimate(run) >= lanes:
             width = 1
         elif (narrow := self._narrow_operands(x, weights)) is not None:
@@ -127,10 +133,10 @@ class _Packer:
         """Return the tile with which a cost model expects the fewest cycles, or 0 for none."""
         if self._strict or conv != Conv((1, 1), (1, 1)) or x.dtype != dtypes.float32:
             return 0
-        if kernel.shape[:2] != (3, 3) or not is_weight_only(kernel):
+        if kernel.type.shape[:2] != (3, 3) or not is_weight_only(kernel):
             return 0
         batch, height, width = map(dims.estimate, shape[:3])
-        depth, filters = map(int, kernel.shape[2:])
+        depth, filters = map(int, kernel.type.shape[2:])
         lanes = self._target.lanes(x.dtype)
 
         def cycles(size: int) -> float:
@@ -153,7 +159,7 @@ class _Packer:
         if extra != ((0, 0), (0, 0)):
             x = Pad(((0, 0), *extra, (0, 0)))(x, Tensor(np.zeros((), x.dtype)))
         patches = WinogradInput(size)(x)
-        rows, depth = dims.product(patches.shape[:3]), kernel.shape[2]
+        rows, depth = dims.product(patches.type.shape[:3]), kernel.type.shape[2]
         width = tile.panel_width(self._target, x.dtype, rows, filters, tile.MAX_SCATTERED_ROWS)
         # Many small products keep NumPy's BLAS from waking threads that spin during the first call.
         taps = ops.moveaxis(_in_panels(_shaped(kernel, 9, depth, filters), width, 0), 1, 2)
@@ -174,8 +180,8 @@ def _is_worth_storing(weights: Tensor, rows: Dim) -> bool:
 
 def _in_panels(weights: Tensor, width: int, axis: int) -> Tensor:
     """Cut the last axis into panels of `width`, and move the axis of panels to `axis`."""
-    weights = _lengthened(weights, -weights.shape[-1] % width)
-    *leading, columns = weights.shape
+    weights = _lengthened(weights, -weights.type.shape[-1] % width)
+    *leading, columns = weights.type.shape
     return ops.moveaxis(_shaped(weights, *leading, columns // width, width), -2, axis)
 
 
@@ -188,11 +194,11 @@ def _lengthened(x: Tensor, extra: Dim) -> Tensor:
 def _narrow_product(product: Product, x: Narrow, weights: Tensor, width: int) -> Tensor:
     """Multiply narrow integers in groups that fill an int32, then take out the zero point."""
     group, axis = 4 // weights.dtype.itemsize, weights.ndim - len(product.strides) - 2
-    *leading, depth, columns = weights.shape
+    *leading, depth, columns = weights.type.shape
     extra = -depth % group
     grouped = ops.matrix_transpose(_lengthened(ops.matrix_transpose(weights), extra))
     grouped = _shaped(grouped, *leading, (depth + extra) // group, group, columns)
-    grouped = _shaped(ops.matrix_transpose(grouped), *grouped.shape[:-2], columns * group)
+    grouped = _shaped(ops.matrix_transpose(grouped), *grouped.type.shape[:-2], columns * group)
     packed = _in_panels(grouped, width * group, axis)
     sums = replace(product, group=group)(
         _lengthened(x.tensor, extra), packed if is_weight_only(packed) else Stored()(packed)
@@ -202,16 +208,16 @@ def _narrow_product(product: Product, x: Narrow, weights: Tensor, width: int) ->
     totals = ops.sum(
         ops.astype(weights, dtypes.int32), range(axis, weights.ndim - 1), keepdims=True
     )
-    return sums - _shaped(totals, *totals.shape[:-2], columns) * x.offset
+    return sums - _shaped(totals, *totals.type.shape[:-2], columns) * x.offset
 
 
 def _depthwise(conv: Conv, x: Tensor, kernel: Tensor) -> Tensor:
-    *window, _, filters = kernel.shape
+    *window, _, filters = kernel.type.shape
     # Sums of so few products of bytes are exact in float32, whose multiply-add is one instruction.
     is_exact = x.dtype == dtypes.int32 and dims.at_least(_MAX_EXACT_TAPS, dims.product(window))
     if is_exact and as_bytes(x, dtypes.int8) and as_bytes(kernel, dtypes.int8):
         return Cast(x.dtype)(_depthwise(conv, as_float(x), as_float(kernel)))
     if (copies := filters // conv.groups) != 1:
-        repeated = Broadcast((*x.shape, copies))(_shaped(x, *x.shape, 1))
-        x = Stored()(_shaped(repeated, *x.shape[:-1], filters))
+        repeated = Broadcast((*x.type.shape, copies))(_shaped(x, *x.type.shape, 1))
+        x = Stored()(_shaped(repeated, *x.type.shape[:-1], filters))
     return Depthwise(conv.strides, conv.dilations)(x, _shaped(kernel, *window, filters))

@@ -16,19 +16,19 @@ def split_long_reduction(reduce: Reduce, x: Tensor) -> Tensor | None:
     result = reduce.infer(x.type)
     if (
         is_weight_only(x)
-        or dims.estimate(x.size) < _LONG
+        or dims.estimate(x.type.size) < _LONG
         or dims.estimate(result.size) > _FEW_RESULTS
     ):
         return None
     first, *others = reduce.axes
-    length = x.shape[first]
-    if dims.estimate(dims.product(x.shape[:first])) >= _PARTS.start:
+    length = x.type.shape[first]
+    if dims.estimate(dims.product(x.type.shape[:first])) >= _PARTS.start:
         return None
     if others:
         return Reduce(reduce.combine, (first,))(Reduce(reduce.combine, tuple(others))(x))
     parts = next((n for n in reversed(_PARTS) if length % n == 0), None)
     if parts is None or dims.estimate(length) < parts * _PARTS.stop // 8:
         return None
-    cut = Reshape((*x.shape[:first], parts, length // parts, *x.shape[first + 1 :]))(x)
+    cut = Reshape((*x.type.shape[:first], parts, length // parts, *x.type.shape[first + 1 :]))(x)
     partial = Reduce(reduce.combine, (first + 1,))(cut)
     return Reshape(result.shape)(Reduce(reduce.combine, (first,))(partial))

@@ -26,6 +26,7 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.core.variable import Variable
 from opweave.errors import OpweaveError
+from opweave.frontends.graph.schemas import find_schema
 
 Static: TypeAlias = Annotated[Any, "static"]
 Sizes: TypeAlias = Annotated[Any, "sizes"]
@@ -36,7 +37,7 @@ REGISTRY: dict[str, "Op"] = {}
 interceptor: ContextVar[Callable[..., Any] | None] = ContextVar("interceptor", default=None)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Ref:
     """A TensorFlow 1 reference to a variable, which is read wherever a tensor is wanted."""
 
@@ -115,7 +116,22 @@ class Op:
                 keywords[parameter.name] = value.decode(errors="replace") if decode else value
             elif parameter.default is parameter.empty:
                 raise OpweaveError(f"{self.name} lacks its attribute {name!r}.")
-        return self.function(*self._grouped(inputs, attrs), **keywords)
+        groups = self._grouped(inputs, attrs)
+        self._check_types(groups)
+        return self.function(*groups, **keywords)
+
+    def _check_types(self, groups: Sequence[Any]) -> None:
+        """Operators promote types. TensorFlow does not: inputs of the type T have one type."""
+        if len({x.dtype for x in groups if isinstance(x, Tensor)}) < 2:
+            return
+        if schema := find_schema(self.name):
+            pairs = zip(schema.inputs, groups, strict=False)
+            alike = [
+                x
+                for each, x in pairs
+                if isinstance(each.type, str) and each.type == "T" and isinstance(x, Tensor)
+            ]
+            ops.same_type(self.name, *alike)
 
     def _grouped(self, values: Sequence[Any], attrs: Mapping[str, Any]) -> list[Any]:
         counts = [_count(each, attrs) for each in self.inputs]

@@ -14,10 +14,10 @@ from opweave.errors import OpweaveError, quoted, suggest
 from opweave.formats.graph import ElementType, Endpoint, Function, FunctionRef, Handle, Node
 from opweave.frontends.graph.interpreter import Scope
 from opweave.frontends.graph.registry import REGISTRY, Op, Ref
+from opweave.frontends.graph.schemas import Argument, Schema, find_schema
 from opweave.frontends.tensorflow.export.attributes import convert_attribute
 from opweave.frontends.tensorflow.export.builder import literal
 from opweave.frontends.tensorflow.export.named import GraphFunction, constant_attributes
-from opweave.frontends.tensorflow.export.schemas import Argument, Schema, find_schema
 from opweave.ir.dims import Expr
 from opweave.namespace.arguments import as_tensor, holds_tensors
 
@@ -152,12 +152,14 @@ def _as_input(value: Any, wanted: ElementType | None) -> Tensor:
 
 
 def _is_typed(value: Any) -> bool:
+    if isinstance(value, Operand):
+        return True
     return hasattr(value, "shape") and hasattr(value, "dtype") and not _is_handle(value)
 
 
 def _is_handle(value: Any) -> bool:
     """Tell whether it is a tensor list, a table or the like, which another op has made."""
-    return type(value).__module__.startswith(__package__) and not isinstance(value, Operand)
+    return type(value).__module__.startswith("opweave.frontends") and not isinstance(value, Operand)
 
 
 def _type_of(argument: Argument, value: Any) -> ElementType:

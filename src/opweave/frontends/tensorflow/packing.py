@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from opweave.core.primitive import context
 from opweave.core.tensor import Tensor
+from opweave.core.variable import Variable
 from opweave.errors import DTypeError, NotStaticError
 from opweave.frontends.graph.registry import Ref
 from opweave.frontends.tensorflow.tensor_list import TensorList
@@ -83,7 +84,7 @@ class Packing:
         return form
 
     def _expect(self, path: _Path, form: Any) -> None:
-        if self._forms.setdefault(path, form) != form:
+        if _identity(self._forms.setdefault(path, form)) != _identity(form):
             raise NotStaticError("A branch or a loop chooses between different resources.")
 
     def _rebased(self, path: _Path, items: TensorList) -> TensorList:
@@ -123,3 +124,9 @@ class Packing:
     def _unsettle(self) -> None:
         if self._is_settled:
             raise NotStaticError("A loop changes what kind of value a list or an optional holds.")
+
+
+def _identity(form: Any) -> Any:
+    """Handles are the same if they lead to one variable, whose own `==` compares elements."""
+    variable = getattr(form, "variable", form)
+    return (type(form), id(variable)) if isinstance(variable, Variable) else form

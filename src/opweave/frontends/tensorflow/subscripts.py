@@ -41,11 +41,13 @@ class Subscript:
         while items and _is_whole(items[-1]):
             items.pop()
         depth = sum(item is not None for item in items)
-        outer, inner = x.shape[:depth], x.shape[depth:]
+        outer, inner = x.type.shape[:depth], x.type.shape[depth:]
         count = dims.product(outer)
         places = ops.reshape(ops.iota(count), outer)[tuple(items)]
-        updates = ops.broadcast_to(value, places.shape + inner)
-        return ops.reshape(ops.scatter(ops.reshape(x, (count, *inner)), places, updates), x.shape)
+        updates = ops.broadcast_to(value, places.type.shape + inner)
+        return ops.reshape(
+            ops.scatter(ops.reshape(x, (count, *inner)), places, updates), x.type.shape
+        )
 
 
 def decode(rank: int, begin: Tensor, end: Tensor, strides: Any, masks: Masks) -> Subscript:
@@ -103,7 +105,7 @@ def elements(vector: Tensor, name: str, length: int) -> list[Tensor]:
     """Return an integer vector's elements: the very scalars, if it was packed from scalars."""
     ops.expect_kind(f"The input {name!r}", vector, "iu")
     message = "The input {!r} must have the shape [{}], not {}."
-    return _unpacked(ops.conform(vector, [length], message, name, length, vector.shape))
+    return _unpacked(ops.conform(vector, [length], message, name, length, vector.type.shape))
 
 
 def _unpacked(vector: Tensor) -> list[Tensor]:

@@ -64,7 +64,7 @@ class TensorList:
     def _is_dense(self) -> bool:
         if self.store is not None or self.grown is not None:
             return False
-        return self.buffer is None or self.buffer.shape[0] == self.size
+        return self.buffer is None or self.buffer.type.shape[0] == self.size
 
     def expecting(self, dtype: ElementType, declared: Declared = None) -> TensorList:
         """Check what an op says of the elements, and return the list with that knowledge."""
@@ -79,7 +79,7 @@ class TensorList:
         if self._is_dense and self.buffer is not None:
             return self._gather_dense(self.buffer, index)
         rows = self.gather(ops.reshape(index, [1]))
-        return ops.reshape(rows, rows.shape[1:])
+        return ops.reshape(rows, rows.type.shape[1:])
 
     def gather(self, indices: Tensor) -> Tensor:
         indices = _as_vector(indices)
@@ -87,8 +87,8 @@ class TensorList:
             return self._gather_dense(self.buffer, indices)
         self._check(indices)
         if self.buffer is None and self.store is None:
-            return self._unwritten(indices.shape[0])
-        result = self.dtype, (indices.shape[0], *self._known_sizes())
+            return self._unwritten(indices.type.shape[0])
+        result = self.dtype, (indices.type.shape[0], *self._known_sizes())
         operands = [*self._on_host(), indices]
         return ops.host_call(
             host.read_items, operands, [result], shape=self.declared, dtype=self.dtype
@@ -105,7 +105,7 @@ class TensorList:
         if not sizes:
             raise ShapeError("A list of scalars cannot be concatenated.")
         if self._is_dense and self.buffer is not None:
-            count, rows, *rest = self._fitted(self.buffer).shape
+            count, rows, *rest = self._fitted(self.buffer).type.shape
             lengths = ops.broadcast_to(ops.from_dims(rows), [count])
             return ops.reshape(self.buffer, [count * rows, *rest]), lengths
         leading = ops.zeros([0], dtype=dtypes.int64) if leading is None else _as_vector(leading)
@@ -122,32 +122,32 @@ class TensorList:
 
     def scatter(self, indices: Tensor, rows: Tensor, *, grow: bool = False) -> TensorList:
         indices, rows = _as_vector(indices), self._fitted(rows)
-        message = "{} indices do not match {} elements.", indices.size, rows.shape[0]
-        rows = ops.conform(rows, (indices.size, *rows.shape[1:]), *message)
+        message = "{} indices do not match {} elements.", indices.type.size, rows.type.shape[0]
+        rows = ops.conform(rows, (indices.type.size, *rows.type.shape[1:]), *message)
         items = self._reaching(indices) if grow else self
         items._check(indices)
-        if not items._takes_dense(rows.shape[1:]):
+        if not items._takes_dense(rows.type.shape[1:]):
             operands = [items._store(rows.ndim - 1), indices, rows]
             return items._stored(host.write_items, operands)
         if _is_every_index(indices, items.size):
             return replace(items, buffer=rows)
         buffer = items.buffer
         if buffer is None:
-            buffer = ops.zeros([items.size, *rows.shape[1:]], dtype=self.dtype)
+            buffer = ops.zeros([items.size, *rows.type.shape[1:]], dtype=self.dtype)
         return replace(items, buffer=ops.scatter(buffer, indices, rows))
 
     def holding(self, rows: Tensor) -> TensorList:
         """Return a list like this one, of a tensor's rows."""
         rows = self._fitted(rows)
-        return replace(self, size=rows.shape[0], buffer=rows, store=None, grown=None)
+        return replace(self, size=rows.type.shape[0], buffer=rows, store=None, grown=None)
 
     def holding_parts(self, tensor: Tensor, lengths: Tensor) -> TensorList:
         """Return a list like this one, of a tensor's parts along its first axis."""
         if not tensor.ndim:
             raise ShapeError("A scalar cannot be split into a list.")
         lengths = _as_vector(lengths)
-        items = replace(self, size=lengths.size, buffer=None, store=None, grown=None)
-        items.expecting(tensor.dtype, (-1, *tensor.shape[1:]))
+        items = replace(self, size=lengths.type.size, buffer=None, store=None, grown=None)
+        items.expecting(tensor.dtype, (-1, *tensor.type.shape[1:]))
         return items._stored(host.write_parts, [items._store(tensor.ndim), tensor, lengths])
 
     def push(self, item: Tensor) -> TensorList:
@@ -211,16 +211,16 @@ class TensorList:
         if self.home is None or not self._is_dense:
             return False
         if self.buffer is not None:
-            return self.buffer.shape[1:] == shape
+            return self.buffer.type.shape[1:] == shape
         return all(map(self.home.sees, dims.symbols(shape)))
 
     def _fitted(self, x: Tensor, leading: int = 1) -> Tensor:
         """Check that the axes after the `leading` ones are those of an element."""
         if x.ndim < leading:
             raise ShapeError("A scalar has no rows to put in a list.")
-        shape = self.expecting(x.dtype, x.shape[leading:]).declared
+        shape = self.expecting(x.dtype, x.type.shape[leading:]).declared
         assert shape is not None
-        return ops.conform(x, x.shape[:leading] + shape, "An element does not fit its list.")
+        return ops.conform(x, x.type.shape[:leading] + shape, "An element does not fit its list.")
 
     def _unwritten(self, count: Dim) -> Tensor:
         message = "No element of the list was written, and their shape is not known."
@@ -250,7 +250,7 @@ class TensorList:
         return ops.zeros([1] * rank, dtype=dtypes.opaque) if self.store is None else self.store
 
     def _stored(self, function: Callable[..., Array], operands: list[Tensor]) -> TensorList:
-        (store,) = ops.host_call(function, operands, [(dtypes.opaque, operands[0].shape)])
+        (store,) = ops.host_call(function, operands, [(dtypes.opaque, operands[0].type.shape)])
         return replace(self, store=store)
 
     def _on_host(self) -> list[Tensor]:
@@ -273,11 +273,11 @@ def _held_as(element_type: ElementType) -> DType:
 
 
 def _as_vector(indices: Tensor) -> Tensor:
-    return ops.reshape(ops.as_indices(indices), [indices.size])
+    return ops.reshape(ops.as_indices(indices), [indices.type.size])
 
 
 def _is_every_index(indices: Tensor, size: Dim) -> bool:
-    if not is_concrete(indices) or indices.size != size:
+    if not is_concrete(indices) or indices.type.size != size:
         return False
     return np.array_equal(indices.numpy(), np.arange(int(size)))
 

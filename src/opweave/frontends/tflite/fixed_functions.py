@@ -107,7 +107,7 @@ def inverse_sqrt(x: Tensor) -> tuple[Tensor, Tensor]:
     pairs = shift_right(leading_zeros(x) - 3, 1)
     x = shift_right(shift_left(x, ops.maximum(2 * pairs, 0)), ops.maximum(-2 * pairs, 0))
     half = rounding_shift(shift_right(x, 1), 1)
-    estimate = ops.full(x.shape, _fixed(1, 3), dtype=dtypes.int32)
+    estimate = ops.full(x.type.shape, _fixed(1, 3), dtype=dtypes.int32)
     for _ in range(5):  # Newton's method.
         cube = saturating_shift(high_multiply(high_multiply(estimate, estimate), estimate), 6)
         step = high_multiply(estimate, _fixed(1.5, 3)) - high_multiply(half, cube)

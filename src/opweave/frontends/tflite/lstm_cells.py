@@ -37,7 +37,7 @@ class Weights(NamedTuple):
 
     @property
     def state_sizes(self) -> tuple[Dim, Dim]:
-        units, outputs = self.gates[0].recurrent.tensor.shape
+        units, outputs = self.gates[0].recurrent.tensor.type.shape
         return outputs, units
 
     def split(self, joined: Tensor) -> list[Tensor]:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from opweave.core.tensor import Tensor
-from opweave.core.variable import Variable
+from opweave.core.variable import state_variable
 from opweave.dtypes import Array, DType
 from opweave.errors import DTypeError, FormatError
 from opweave.formats.graph import Node
@@ -101,7 +101,7 @@ class LiteScope(Scope):
     def _lower(self, node: Node, inputs: list[Any]) -> Any:
         if node.op == "VARIABLE":
             info = node.attrs["tensor"]
-            first = Variable(info.value, name=info.name, trainable=False)
+            first = state_variable(info.value, info.name)
             return Ref(self.resources.setdefault(info, first))
         if not is_builtin(node):
             return super()._lower(node, inputs)

@@ -96,7 +96,7 @@ def _totals(name: str, x: Any, counted: Tensor | None) -> tuple[Tensor, ...]:
 
 
 def _spread(x: Tensor | None, buffers: Sequence[Tensor]) -> Tensor | None:
-    return None if x is None else ops.broadcast_to(x, buffers[0].shape)
+    return None if x is None else ops.broadcast_to(x, buffers[0].type.shape)
 
 
 def _any(x: Tensor | None) -> Tensor | None:

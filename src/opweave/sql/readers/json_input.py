@@ -159,7 +159,7 @@ def _has_other_spellings(block: bytearray, names: tuple[str, ...], is_large: boo
 @functools.lru_cache(maxsize=32)
 def _spelling_kernel(names: tuple[str, ...]) -> Kernel:
     def scan(data: Tensor) -> Tensor:
-        count = data.shape[0] - _PADDING
+        count = data.type.shape[0] - _PADDING
         found = []
         for name in names:
             quoted = enumerate(f'"{name}"'.encode())

@@ -13,8 +13,8 @@ from opweave.core.tensor import Tensor
 from opweave.errors import DTypeError, OpweaveError, UnsupportedError, quoted, suggest
 from opweave.formats.graph import ElementType, Endpoint, Function, Handle, Node
 from opweave.frontends.graph.registry import REGISTRY
+from opweave.frontends.graph.schemas import Argument, Schema, find_schema
 from opweave.frontends.tensorflow.export.attributes import convert_attribute
-from opweave.frontends.tensorflow.export.schemas import Argument, Schema, find_schema
 
 # What TensorFlow allows in the name of a node.
 NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")
@@ -136,7 +136,7 @@ def literal(value: Any, wanted: ElementType | None) -> Tensor:
     tensor = ops.asarray(value)
     if hasattr(value, "dtype") or isinstance(wanted, Handle):
         return tensor
-    is_integer = tensor.dtype.kind == "i" or not tensor.size
+    is_integer = tensor.dtype.kind == "i" or not tensor.type.size
     usual = np.int32 if is_integer else None
     narrow = ops.asarray(value, dtype=usual if wanted is None else wanted)
     if narrow.dtype.kind in "biu" and not np.array_equal(narrow, tensor):

@@ -7,9 +7,9 @@ from opweave.errors import OpweaveError
 from opweave.formats import protos
 from opweave.formats.graph import ElementType, Endpoint, Graph, parse_endpoint
 from opweave.formats.tensors import encode_shape, encode_type
+from opweave.frontends.graph.schemas import find_schema
 from opweave.frontends.tensorflow.export import encoding
 from opweave.frontends.tensorflow.export.builder import Output
-from opweave.frontends.tensorflow.export.schemas import find_schema
 from opweave.frontends.tensorflow.selection import Selection, Terminals
 from opweave.models.specs import TensorSpec
 

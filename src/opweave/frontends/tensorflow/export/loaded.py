@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opweave.core.variable import Variable
+from opweave.core.variable import Variable, current_array
 from opweave.dtypes import Array
 from opweave.errors import UnsupportedError
 from opweave.formats import protos
@@ -71,12 +71,14 @@ def _current_values(
     for key, variable in current.items():
         if not isinstance(variable, Variable) or key not in loaded:
             continue
-        array = variable.numpy()
+        array = current_array(variable)
         if key in places and isinstance(variable, GraphVariable):
             values[places[key].places[0]] = array
         elif key in places and isinstance(array.item(), Content):
             values |= _table_entries(array.item(), *places[key])
-        elif array is not loaded[key].numpy() and not np.array_equal(array, loaded[key].numpy()):
+        elif array is not current_array(loaded[key]) and not np.array_equal(
+            array, current_array(loaded[key])
+        ):
             raise UnsupportedError(
                 f"{variable.name!r} has changed, but opweave cannot write it to this model's "
                 "checkpoint: it is a dense hash table, or the model does not restore it from there."

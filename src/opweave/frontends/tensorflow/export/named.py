@@ -17,6 +17,7 @@ from opweave.core.variable import transaction
 from opweave.errors import DTypeError, OpweaveError, ShapeError, quoted, suggest
 from opweave.formats.graph import Endpoint, Function, FunctionRef, Node, Shape, parse_endpoint
 from opweave.frontends.graph.interpreter import Scope, schedule
+from opweave.frontends.graph.schemas import type_name
 from opweave.frontends.tensorflow.export.attributes import convert_attribute
 from opweave.frontends.tensorflow.export.builder import (
     NODE_NAME,
@@ -27,7 +28,6 @@ from opweave.frontends.tensorflow.export.builder import (
     schema_of,
 )
 from opweave.frontends.tensorflow.export.inference import Inference
-from opweave.frontends.tensorflow.export.schemas import type_name
 from opweave.frontends.tensorflow.loader import as_result
 from opweave.frontends.tensorflow.selection import PLACEHOLDERS
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opweave import dtypes
-from opweave.core.variable import Variable
+from opweave.core.variable import Variable, current_array
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError, UnsupportedError, quoted
 from opweave.execution.tracing import Tracing
@@ -115,7 +115,7 @@ class Export:
                     self._emit.require(is_filled, f"Axis {axis} of {name!r} must not be empty.")
 
     def _read(self, variable: Variable, new: Value | None) -> Output:
-        array = variable.numpy()
+        array = current_array(variable)
         if array.dtype == dtypes.opaque and not array.ndim and isinstance(array.item(), Content):
             return self._table(variable.name, array.item())
         if self._freeze:
@@ -124,7 +124,7 @@ class Export:
 
     def _stored(self, variable: Variable, new: Value | None) -> _Stored:
         if variable not in self._variables:
-            array, name = variable.numpy(), self._op.reserve(variable.name)
+            array, name = current_array(variable), self._op.reserve(variable.name)
             shape: Shape = array.shape if new is None or new.type.shape == array.shape else None
             handle = self._op(
                 "VarHandleOp", name=name, shared_name=name, dtype=array.dtype, shape=shape

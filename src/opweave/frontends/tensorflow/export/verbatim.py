@@ -10,7 +10,7 @@ import optree
 from opweave.core.primitive import Primitive, context
 from opweave.core.tensor import Tensor
 from opweave.frontends.graph.registry import Op, Ref, interceptor
-from opweave.frontends.tensorflow.export.schemas import find_schema
+from opweave.frontends.graph.schemas import find_schema
 from opweave.frontends.tensorflow.lowerings.tables import Table
 from opweave.ir import dims
 from opweave.ir.types import TensorType

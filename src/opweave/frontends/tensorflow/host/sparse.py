@@ -25,7 +25,7 @@ class Sparse(NamedTuple):
 
     @property
     def rank(self) -> int:
-        return int(self.shape.size)
+        return int(self.shape.type.size)
 
 
 def sparse(indices: Tensor, values: Tensor, shape: Tensor) -> Sparse:
@@ -34,7 +34,7 @@ def sparse(indices: Tensor, values: Tensor, shape: Tensor) -> Sparse:
     details = indices.type, values.type, shape.type
     if (indices.ndim, values.ndim, shape.ndim) != (2, 1, 1):
         raise ShapeError(message.format(*details))
-    count, rank = indices.shape[0], int(shape.size)
+    count, rank = indices.type.shape[0], int(shape.type.size)
     return Sparse(
         ops.conform(ops.as_indices(indices), (count, rank), message, *details),
         ops.conform(values, (count,), message, *details),
@@ -67,7 +67,7 @@ def with_known(shape: Tensor, sizes: Sequence[Dim | None]) -> Tensor:
 
 def flat_places(indices: Tensor, shape: Sequence[Dim]) -> Tensor:
     """Return the row-major place of each index, having checked that it lies inside the shape."""
-    places = ops.zeros(indices.shape[:1], dtype=dtypes.int64)
+    places = ops.zeros(indices.type.shape[:1], dtype=dtypes.int64)
     for axis, size in enumerate(shape):
         ops.check_indices(indices[:, axis], size)
         places = places * size + indices[:, axis]

@@ -24,7 +24,7 @@ def expect_strings(*tensors: Tensor) -> None:
 
 def scalar(x: Tensor, what: str) -> Tensor:
     """Return the only element of a tensor."""
-    ops.require_equal(x.size, 1, "The {} must be one value, not {}.", what, x.type)
+    ops.require_equal(x.type.size, 1, "The {} must be one value, not {}.", what, x.type)
     return ops.reshape(x, ())
 
 
@@ -37,7 +37,9 @@ def elementwise(
 ) -> Tensor:
     """Call a host function that gives one element for each string of x."""
     expect_strings(x)
-    return ops.host_call(function, [x, *others], [(gives, x.shape)], effect=False, **options)[0]
+    return ops.host_call(function, [x, *others], [(gives, x.type.shape)], effect=False, **options)[
+        0
+    ]
 
 
 def objects(items: Iterable[Any]) -> Array:

@@ -43,7 +43,7 @@ def audio_spectrogram(
     expect_rank(input, "input", 2)
     if window_size < 2 or stride < 1:
         raise OpweaveError(f"The window_size {window_size} or the stride {stride} is too small.")
-    samples, channels = input.shape
+    samples, channels = input.type.shape
     frames = dims.maximum((samples - window_size) // stride + 1, 0)
     return ops.host_call(
         kernels.spectrogram,
@@ -75,7 +75,7 @@ def mfcc(
     return ops.host_call(
         kernels.mfcc,
         [spectrogram, scalar("sample_rate", sample_rate)],
-        [(dtypes.float32, (*spectrogram.shape[:2], count))],
+        [(dtypes.float32, (*spectrogram.type.shape[:2], count))],
         low=low,
         high=high,
         bands=bands,
@@ -91,7 +91,7 @@ def ctc_greedy_decoder(
     inputs: Tensor, sequence_length: Tensor, *, merge_repeated: bool = False, blank_index: int = -1
 ) -> tuple[Tensor, ...]:
     expect_rank(inputs, "inputs", 3)
-    _, batch, classes = inputs.shape
+    _, batch, classes = inputs.type.shape
     message = (
         "The sequence_length {} does not fit the inputs {}.",
         sequence_length.type,
@@ -107,4 +107,4 @@ def ctc_greedy_decoder(
         merge_repeated=merge_repeated,
         blank=blank,
     )
-    return indices, ops.reshape(labels, indices.shape[:1]), shape, cost
+    return indices, ops.reshape(labels, indices.type.shape[:1]), shape, cost

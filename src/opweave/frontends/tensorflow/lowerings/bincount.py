@@ -36,7 +36,7 @@ def dense_bincount(
         raise ShapeError(f"Only a vector or the rows of a matrix can be counted, not {input.type}.")
     if input.ndim < 2:
         return _count(input, size, weights, binary_output)
-    return _count(input, size, weights, binary_output, _dense_rows(input), input.shape[0])
+    return _count(input, size, weights, binary_output, _dense_rows(input), input.type.shape[0])
 
 
 @lowers("SparseBincount")
@@ -62,17 +62,17 @@ def ragged_bincount(
     splits: Tensor, values: Tensor, size: Tensor, weights: Tensor, *, binary_output: bool = False
 ) -> Tensor:
     rows = _ragged_rows(splits, values)
-    return _count(values, size, weights, binary_output, rows, splits.size - 1)
+    return _count(values, size, weights, binary_output, rows, splits.type.size - 1)
 
 
 def _dense_rows(matrix: Tensor) -> Tensor:
-    return ops.broadcast_to(ops.iota(matrix.shape[0])[:, None], matrix.shape)
+    return ops.broadcast_to(ops.iota(matrix.type.shape[0])[:, None], matrix.type.shape)
 
 
 def _ragged_rows(splits: Tensor, values: Tensor) -> Tensor:
-    ops.require(splits.size - 1, "Row splits cannot be empty.")
-    operands, results = [ops.as_indices(splits)], [(dtypes.int64, [values.size])]
-    return ops.host_call(_row_of_each, operands, results, total=values.size)[0]
+    ops.require(splits.type.size - 1, "Row splits cannot be empty.")
+    operands, results = [ops.as_indices(splits)], [(dtypes.int64, [values.type.size])]
+    return ops.host_call(_row_of_each, operands, results, total=values.type.size)[0]
 
 
 def _row_of_each(splits: Array, *, total: int) -> Array:
@@ -141,7 +141,7 @@ def dense_count_sparse_output(
         raise ShapeError(
             f"Only a vector or the rows of a matrix can be counted, not {values.type}."
         )
-    rows = [_dense_rows(values), ops.from_dims(values.shape[0])] if values.ndim == 2 else []
+    rows = [_dense_rows(values), ops.from_dims(values.type.shape[0])] if values.ndim == 2 else []
     return _count_sparsely(values, weights, rows, binary_output, minlength, maxlength)
 
 
@@ -171,7 +171,7 @@ def ragged_count_sparse_output(
     minlength: int = -1,
     maxlength: int = -1,
 ) -> Sparse:
-    rows = [_ragged_rows(splits, values), ops.from_dims(splits.size - 1)]
+    rows = [_ragged_rows(splits, values), ops.from_dims(splits.type.size - 1)]
     return _count_sparsely(values, weights, rows, binary_output, minlength, maxlength)
 
 

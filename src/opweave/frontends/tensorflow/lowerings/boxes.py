@@ -18,7 +18,7 @@ _INDICES = dtypes.int32, [None]
 def _scored(boxes: Tensor, width: Dim, scores: Tensor) -> tuple[Tensor, Tensor]:
     expect_rank(scores, "scores", 1)
     message = "The boxes {} must be a row of {} for each of {}.", boxes.type, width, scores.type
-    return ops.conform(boxes, (*scores.shape, width), *message), scores
+    return ops.conform(boxes, (*scores.type.shape, width), *message), scores
 
 
 def _scalars(*limits: Tensor) -> list[Tensor]:
@@ -26,7 +26,7 @@ def _scalars(*limits: Tensor) -> list[Tensor]:
 
 
 def _padded(kept: Tensor, size: Tensor) -> Tensor:
-    return ops.pad(kept, [(0, ops.to_dims(size) - kept.shape[0])])
+    return ops.pad(kept, [(0, ops.to_dims(size) - kept.type.shape[0])])
 
 
 @lowers("NonMaxSuppression")
@@ -67,7 +67,7 @@ def non_max_suppression_v4(
     pad_to_max_output_size: bool = False,
 ) -> tuple[Tensor, Tensor]:
     kept = non_max_suppression_v3(boxes, scores, max_output_size, iou_threshold, score_threshold)
-    count = ops.from_dims(kept.shape[0], dtypes.int32)
+    count = ops.from_dims(kept.type.shape[0], dtypes.int32)
     return _padded(kept, max_output_size) if pad_to_max_output_size else kept, count
 
 
@@ -88,8 +88,8 @@ def non_max_suppression_v5(
         [*_scored(boxes, 4, scores), *limits],
         [_INDICES, (scores.dtype, [None])],
     )
-    kept_scores = ops.reshape(kept_scores, kept.shape)
-    count = ops.from_dims(kept.shape[0], dtypes.int32)
+    kept_scores = ops.reshape(kept_scores, kept.type.shape)
+    count = ops.from_dims(kept.type.shape[0], dtypes.int32)
     if pad_to_max_output_size:
         kept, kept_scores = _padded(kept, max_output_size), _padded(kept_scores, max_output_size)
     return kept, kept_scores, count
@@ -104,7 +104,7 @@ def non_max_suppression_with_overlaps(
     score_threshold: Tensor,
 ) -> Tensor:
     limits = _scalars(max_output_size, overlap_threshold, score_threshold)
-    operands = [*_scored(overlaps, scores.size, scores), *limits]
+    operands = [*_scored(overlaps, scores.type.size, scores), *limits]
     return ops.host_call(suppression.suppress_by_overlaps, operands, [_INDICES])[0]
 
 
@@ -125,7 +125,7 @@ def combined_non_max_suppression(
 ) -> tuple[Tensor, ...]:
     expect_rank(boxes, "boxes", 4)
     expect_rank(scores, "scores", 3)
-    (batch, count, classes), sets = scores.shape, boxes.shape[2]
+    (batch, count, classes), sets = scores.type.shape, boxes.type.shape[2]
     message = "The boxes {} do not fit the scores {}.", boxes.type, scores.type
     boxes = ops.conform(boxes, (batch, count, sets, 4), *message)
     ops.require_equal((sets - 1) * (sets - classes), 0, *message)

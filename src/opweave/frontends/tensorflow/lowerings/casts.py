@@ -46,9 +46,9 @@ def bitcast(input: Tensor, *, type: ElementType) -> Tensor:
     if before == after:
         return ops.bitcast(input, dtype)
     if before > after:
-        shape = (*input.shape, before // after)
+        shape = (*input.type.shape, before // after)
     else:
-        shape = input.shape[:-1]
+        shape = input.type.shape[:-1]
         message = "The last axis of {} does not make up one {}.", input.type, dtypes.name(dtype)
         input = ops.conform(input, (*shape, after // before), *message)
     return ops.host_call(_reinterpret, [input], [(dtype, shape)], dtype=dtype, shape=shape)[0]

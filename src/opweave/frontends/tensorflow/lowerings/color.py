@@ -9,7 +9,7 @@ from opweave.frontends.tensorflow.layout import scalar
 
 def _channels(images: Tensor) -> list[Tensor]:
     message = "The images {} must have 3 channels.", images.type
-    images = ops.widened(ops.conform(images, (*images.shape[:-1], 3), *message))
+    images = ops.widened(ops.conform(images, (*images.type.shape[:-1], 3), *message))
     return [images[..., channel] for channel in range(3)]
 
 

@@ -25,7 +25,7 @@ _MAX_SHOWN_ELEMENTS = 8
 def to_bool(input: Tensor) -> Tensor:
     """A scalar is true unless it is zero or an empty string, other tensors unless empty."""
     if input.ndim:
-        return ops.from_dims(input.size) > 0
+        return ops.from_dims(input.type.size) > 0
     if input.dtype == dtypes.bool_:
         return input
     return ops.not_equal(input, ops.zeros((), dtype=input.dtype))
@@ -122,13 +122,13 @@ def assert_(condition: Tensor, data: list[Any], *, summarize: int = 3) -> None:
 
 def _summary(x: Tensor, count: int) -> tuple[str, list[Tensor]]:
     """Return a format string for a tensor's first elements, and the scalars that fill it."""
-    count = sum(ops.proves(x.size - 1 - place) for place in range(count if x.ndim else 1))
+    count = sum(ops.proves(x.type.size - 1 - place) for place in range(count if x.ndim else 1))
     words, details = [], []
     if x.dtype != dtypes.string:
-        words, details = ["{!s}"] * count, [ops.reshape(x, [x.size])[n] for n in range(count)]
+        words, details = ["{!s}"] * count, [ops.reshape(x, [x.type.size])[n] for n in range(count)]
     elif is_concrete(x):
         words = [ops.literal(item.decode(errors="replace")) for item in x.numpy().flat[:count]]
-    return " ".join(words + ["..."] * (len(words) != x.size)), details
+    return " ".join(words + ["..."] * (len(words) != x.type.size)), details
 
 
 @lowers("Print")

@@ -55,7 +55,7 @@ def _register(
 
     def as_kernel(filter: Tensor, channels: Dim) -> tuple[Tensor, int]:
         expect_rank(filter, "filter", rank + 2)
-        shape, groups = grouping(filter.shape, channels)
+        shape, groups = grouping(filter.type.shape, channels)
         return ops.reshape(filter, shape), groups
 
     @lowers(forward)
@@ -72,7 +72,7 @@ def _register(
         layout = Layout(rank, data_format)
         sliding = _sliding(layout, strides, padding, dilations, explicit_paddings)
         x = layout.enter(input)
-        kernel, groups = as_kernel(filter, x.shape[-1])
+        kernel, groups = as_kernel(filter, x.type.shape[-1])
         return layout.leave(ops.conv(x, kernel, *sliding, groups))
 
     @lowers(by_input)
@@ -91,7 +91,7 @@ def _register(
         sliding = _sliding(layout, strides, padding, dilations, explicit_paddings)
         grad, shape = layout.enter(out_backprop), size_list("input_sizes", input_sizes)
         if len(shape) == rank and filter.ndim == layout.ndim:  # Only the sizes of space are given.
-            shape = (grad.shape[0], *shape, filter.shape[-2])
+            shape = (grad.type.shape[0], *shape, filter.type.shape[-2])
         else:
             shape = layout.ordered("input_sizes", shape)
         kernel, groups = as_kernel(filter, shape[-1])
@@ -113,7 +113,7 @@ def _register(
         sliding = _sliding(layout, strides, padding, dilations, explicit_paddings)
         x, grad = layout.enter(input), layout.enter(out_backprop)
         sizes = size_list("filter_sizes", filter_sizes, layout.ndim)
-        shape, groups = grouping(sizes, x.shape[-1])
+        shape, groups = grouping(sizes, x.type.shape[-1])
         return ops.reshape(ops.conv_kernel_gradient(x, grad, shape, *sliding, groups), sizes)
 
 
@@ -143,16 +143,16 @@ def conv(
 ) -> Tensor:
     if not 0 <= batch_dims == input.ndim - filter.ndim + 1 or filter.ndim < 3:
         raise ShapeError(f"{filter.type} does not fit {input.type} with {batch_dims} batch axes.")
-    layout, batch = Layout(filter.ndim - 2, data_format), input.shape[:batch_dims]
+    layout, batch = Layout(filter.ndim - 2, data_format), input.type.shape[:batch_dims]
     sliding = _sliding(layout, strides, padding, dilations, explicit_paddings)
-    x = layout.enter(ops.reshape(input, (dims.product(batch), *input.shape[batch_dims:])))
+    x = layout.enter(ops.reshape(input, (dims.product(batch), *input.type.shape[batch_dims:])))
     result = layout.leave(ops.conv(x, filter, *sliding, groups))
-    return ops.reshape(result, (*batch, *result.shape[1:]))
+    return ops.reshape(result, (*batch, *result.type.shape[1:]))
 
 
 def _flat_patches(x: Tensor, layout: Layout, ksizes: Ints, sliding: _Sliding) -> Tensor:
     patches = ops.patches(layout.enter(x), layout.spatial("ksizes", ksizes), *sliding)
-    return ops.reshape(patches, (*patches.shape[:-2], dims.product(patches.shape[-2:])))
+    return ops.reshape(patches, (*patches.type.shape[:-2], dims.product(patches.type.shape[-2:])))
 
 
 @lowers("ExtractImagePatches")
@@ -171,12 +171,12 @@ def _dilation_sums(input: Tensor, filter: Tensor, sliding: _Sliding) -> Tensor:
     """Return cell plus weight for each tap. Padding and NaN never win, so they are the lowest."""
     expect_rank(input, "input", 4)
     expect_rank(filter, "filter", 3)
-    window, channels = filter.shape[:2], input.shape[-1]
+    window, channels = filter.type.shape[:2], input.type.shape[-1]
     message = "The filter {} does not fit the channels of {}.", filter.type, input.type
     weights = ops.conform(filter, (*window, channels), *message)
     weights = ops.reshape(weights, (dims.product(window), channels))
     sums = ops.patches(input, window, *sliding) + weights
-    inside = ops.patches(ops.full((1, *input.shape[1:3], 1), True), window, *sliding)
+    inside = ops.patches(ops.full((1, *input.type.shape[1:3], 1), True), window, *sliding)
     lowest: Any = dtypes.extremes(input.dtype)[0]
     if dtypes.kind(input.dtype) == "f":
         lowest = float(dtypes.finfo(input.dtype).min)
@@ -196,8 +196,8 @@ def dilation2d_backprop_input(
 ) -> Tensor:
     sliding = _sliding(Layout(), strides, padding, rates)
     taps = ops.argmax(_dilation_sums(input, filter, sliding), -2)
-    places = ops.tap_places(taps, input.shape, filter.shape[:2], *sliding)
-    return ops.sum_at(out_backprop, places, input.shape)
+    places = ops.tap_places(taps, input.type.shape, filter.type.shape[:2], *sliding)
+    return ops.sum_at(out_backprop, places, input.type.shape)
 
 
 @lowers("Dilation2DBackpropFilter")
@@ -206,5 +206,5 @@ def dilation2d_backprop_filter(
 ) -> Tensor:
     sliding = _sliding(Layout(), strides, padding, rates)
     taps = ops.argmax(_dilation_sums(input, filter, sliding), -2)
-    channels = input.shape[-1]
-    return ops.sum_at(out_backprop, taps * channels + ops.iota(channels), filter.shape)
+    channels = input.type.shape[-1]
+    return ops.sum_at(out_backprop, taps * channels + ops.iota(channels), filter.type.shape)

@@ -15,7 +15,7 @@ _BAD_RANGE = "A range cannot go from {} to {} in steps of {}."
 def _scalar(x: Tensor, name: str) -> Tensor:
     """Old graphs give a scalar as a vector of one element."""
     message = "The input {!r} must be a scalar, but its shape is {}."
-    return ops.conform(x, [1], message, name, x.shape)[0] if x.ndim else x
+    return ops.conform(x, [1], message, name, x.type.shape)[0] if x.ndim else x
 
 
 @lowers("Fill")
@@ -30,12 +30,12 @@ def empty(shape: Sizes, *, dtype: DType) -> Tensor:
 
 @lowers("ZerosLike")
 def zeros_like(x: Tensor) -> Tensor:
-    return ops.zeros(x.shape, dtype=x.dtype)
+    return ops.zeros(x.type.shape, dtype=x.dtype)
 
 
 @lowers("OnesLike")
 def ones_like(x: Tensor) -> Tensor:
-    return ops.full(x.shape, 1, dtype=x.dtype)
+    return ops.full(x.type.shape, 1, dtype=x.dtype)
 
 
 @lowers("Range")
@@ -85,5 +85,5 @@ def one_hot(
     integers.expect_rank(off_value, "off_value", 0)
     axis = ops.normalize_axis(axis, indices.ndim + 1)
     classes = ops.iota(integers.scalar(depth, "depth"))
-    classes = ops.reshape(classes, [classes.size, *[1] * (indices.ndim - axis)])
+    classes = ops.reshape(classes, [classes.type.size, *[1] * (indices.ndim - axis)])
     return ops.where(ops.expand_dims(ops.as_indices(indices), axis) == classes, on_value, off_value)

@@ -48,14 +48,18 @@ def _sparse_column(indices: Tensor, values: Tensor, shape: Tensor) -> _Column:
 def _dense_column(x: Tensor) -> _Column:
     if x.ndim != 2:
         raise ShapeError(f"Only matrices can be crossed, not {x.type}.")
-    return _Column(ops.reshape(x, [x.size]), ops.full(x.shape[:1], ops.from_dims(x.shape[1])), True)
+    return _Column(
+        ops.reshape(x, [x.type.size]),
+        ops.full(x.type.shape[:1], ops.from_dims(x.type.shape[1])),
+        True,
+    )
 
 
 def _ragged_column(values: Tensor, splits: Tensor) -> _Column:
-    ops.require(splits.size - 1, "Row splits cannot be empty.")
-    operands, results = [ops.as_indices(splits)], [(dtypes.int64, [splits.size - 1])]
-    (counts,) = ops.host_call(counts_of, operands, results, total=values.size)
-    return _Column(ops.reshape(values, [values.size]), counts)
+    ops.require(splits.type.size - 1, "Row splits cannot be empty.")
+    operands, results = [ops.as_indices(splits)], [(dtypes.int64, [splits.type.size - 1])]
+    (counts,) = ops.host_call(counts_of, operands, results, total=values.type.size)
+    return _Column(ops.reshape(values, [values.type.size]), counts)
 
 
 def _columns(
@@ -69,7 +73,7 @@ def _cross(
 ) -> tuple[list[Tensor], Tensor]:
     """Return each column's converted value in each cross, and the count of crosses in each row."""
     counts = ops.stack([column.counts for column in columns])
-    results = [(dtypes.int64, (len(columns), None)), (dtypes.int64, counts.shape[1:])]
+    results = [(dtypes.int64, (len(columns), None)), (dtypes.int64, counts.type.shape[1:])]
     choices, totals = ops.host_call(_choose, [counts], results)
     picked = [ops.gather(convert(x), choices[place], clamp=True) for place, x in enumerate(columns)]
     return picked, totals
@@ -105,7 +109,7 @@ def _hashed(
     convert: Callable[[_Column], Tensor] = _fingerprint,
 ) -> tuple[Tensor, Tensor]:
     parts, totals = _cross(columns, convert)
-    results = [(dtypes.int64, parts[0].shape)]
+    results = [(dtypes.int64, parts[0].type.shape)]
     return ops.host_call(_hash_crosses, parts, results, buckets=buckets, seed=seed)[0], totals
 
 
@@ -117,9 +121,9 @@ def _hash_crosses(*parts: Array, buckets: int, seed: int | None) -> Array:
 
 
 def _as_sparse(values: Tensor, totals: Tensor) -> Sparse:
-    results = [(dtypes.int64, (values.size, 2)), (dtypes.int64, (2,))]
+    results = [(dtypes.int64, (values.type.size, 2)), (dtypes.int64, (2,))]
     indices, shape = ops.host_call(_left_aligned, [totals], results)
-    return Sparse(indices, values, with_known(shape, [totals.size, None]))
+    return Sparse(indices, values, with_known(shape, [totals.type.size, None]))
 
 
 def _left_aligned(counts: Array) -> tuple[Array, Array]:
@@ -167,7 +171,7 @@ def sparse_cross_hashed(
     def convert(column: _Column) -> Tensor:
         x = column.values
         if x.dtype != dtypes.string and (strong_hash or not column.is_dense):
-            (x,) = ops.host_call(_low_bytes, [x], [(dtypes.string, x.shape)])
+            (x,) = ops.host_call(_low_bytes, [x], [(dtypes.string, x.type.shape)])
         if strong_hash:
             return elementwise(hashes.sip, x, gives=dtypes.uint64, key=tuple(salt))
         return _fingerprint(column._replace(values=x))
@@ -207,5 +211,5 @@ def ragged_cross(
     values, totals = (
         _hashed(columns, num_buckets, hash_key) if hashed_output else _joined(columns, _SEPARATOR)
     )
-    (splits,) = ops.host_call(splits_of, [totals], [(dtypes.int64, [totals.size + 1])])
+    (splits,) = ops.host_call(splits_of, [totals], [(dtypes.int64, [totals.type.size + 1])])
     return values, ops.astype(splits, out_row_splits_type)

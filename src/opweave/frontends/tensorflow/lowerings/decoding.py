@@ -39,7 +39,7 @@ def _to_number(x: Array, *, dtype: DType) -> Array:
 @lowers("DecodeRaw")
 def decode_raw(bytes: Tensor, *, out_type: DType, little_endian: bool = True) -> Tensor:
     _expect_raw(bytes, out_type)
-    result = out_type, (*bytes.shape, None)
+    result = out_type, (*bytes.type.shape, None)
     return ops.host_call(_decode_raw, [bytes], [result], dtype=out_type, little=little_endian)[0]
 
 
@@ -52,7 +52,7 @@ def decode_padded_raw(
     message = "The length {} is not a positive multiple of {} bytes.", size, out_type.itemsize
     ops.require(size - 1, *message)
     ops.require_equal(size % out_type.itemsize, 0, *message)
-    result = out_type, (*input_bytes.shape, size // out_type.itemsize)
+    result = out_type, (*input_bytes.type.shape, size // out_type.itemsize)
     options = {"dtype": out_type, "little": little_endian, "size": size}
     return ops.host_call(_decode_raw, [input_bytes], [result], effect=False, **options)[0]
 
@@ -121,11 +121,13 @@ def decode_csv(
     if select_cols and (len(select_cols) != len(record_defaults) or min(select_cols) < 0):
         raise OpweaveError(f"The columns {list(select_cols)} do not fit the defaults.")
     for default in record_defaults:
-        ops.require(1 - default.size, "A column has one default at most, not {}.", default.type)
+        ops.require(
+            1 - default.type.size, "A column has one default at most, not {}.", default.type
+        )
     columns = ops.host_call(
         _decode_csv,
         [records, *record_defaults],
-        [(default.dtype, records.shape) for default in record_defaults],
+        [(default.dtype, records.type.shape) for default in record_defaults],
         delimiter=field_delim,
         quotes=use_quote_delim,
         absent=na_value,

@@ -60,7 +60,7 @@ def _limits(k: Any) -> tuple[int, int]:
 
 def _band_inside(matrix: Tensor, k: Any, align: str) -> _Band:
     expect_matrices(matrix)
-    rows, columns = matrix.shape[-2:]
+    rows, columns = matrix.type.shape[-2:]
     low, high = _limits(k)
     for end in {low, high} - {0}:
         room = columns - end if end > 0 else rows + end
@@ -74,7 +74,7 @@ def _grid(rows: Dim, columns: Dim) -> tuple[Tensor, Tensor]:
 
 def _take(x: Tensor, axes: int, places: Tensor) -> Tensor:
     """Take from the last axes, counted as one. A place outside them gives any element."""
-    flat = ops.reshape(x, (*x.shape[:-axes], dims.product(x.shape[-axes:])))
+    flat = ops.reshape(x, (*x.type.shape[:-axes], dims.product(x.type.shape[-axes:])))
     return ops.gather(flat, places, -1, clamp=True)
 
 
@@ -93,7 +93,7 @@ def _unpack(packed: Tensor, band: _Band, outside: Tensor) -> Tensor:
 @lowers("MatrixBandPart", "BatchMatrixBandPart")
 def matrix_band_part(input: Tensor, num_lower: Tensor, num_upper: Tensor) -> Tensor:
     expect_matrices(input)
-    rows, columns = input.shape[-2:]
+    rows, columns = input.type.shape[-2:]
     lower = ops.as_indices(_one_element(num_lower, "num_lower"))
     upper = ops.as_indices(_one_element(num_upper, "num_upper"))
     ops.check(lower <= rows, "num_lower is {}, but there are only {} rows.", lower, rows)
@@ -106,7 +106,7 @@ def matrix_band_part(input: Tensor, num_lower: Tensor, num_upper: Tensor) -> Ten
 @lowers("MatrixDiag", "BatchMatrixDiag")
 def matrix_diag(diagonal: Tensor) -> Tensor:
     expect_rank(diagonal, "diagonal", 1, or_more=True)
-    row, column = _grid(diagonal.shape[-1], diagonal.shape[-1])
+    row, column = _grid(diagonal.type.shape[-1], diagonal.type.shape[-1])
     return ops.where(row == column, diagonal[..., None, :], ops.zeros((), dtype=diagonal.dtype))
 
 
@@ -131,12 +131,15 @@ def matrix_diag_v3(
     low, high = _limits(k)
     expect_rank(diagonal, "diagonal", 1, or_more=True)
     num_rows, num_cols = scalar(num_rows, "num_rows"), scalar(num_cols, "num_cols")
-    least_rows, least_columns = diagonal.shape[-1] - min(high, 0), diagonal.shape[-1] + max(low, 0)
+    least_rows, least_columns = (
+        diagonal.type.shape[-1] - min(high, 0),
+        diagonal.type.shape[-1] + max(low, 0),
+    )
     side = dims.maximum(least_rows, least_columns)
     rows = dims.if_negative(num_rows, dims.if_negative(num_cols, side, least_rows), num_rows)
     columns = dims.if_negative(num_cols, dims.if_negative(num_rows, side, least_columns), num_cols)
     band = _Band(rows, columns, low, high, align)
-    batch = diagonal.shape[: -len(band.packed_shape)]
+    batch = diagonal.type.shape[: -len(band.packed_shape)]
     return _unpack(
         _packed(diagonal, batch, band), band, _one_element(padding_value, "padding_value")
     )
@@ -145,13 +148,13 @@ def matrix_diag_v3(
 def _packed(diagonal: Tensor, batch: Shape, band: _Band) -> Tensor:
     shape = batch + band.packed_shape
     message = "The diagonals must have the shape {}, not {}."
-    return ops.conform(diagonal, shape, message, shape, diagonal.shape)
+    return ops.conform(diagonal, shape, message, shape, diagonal.type.shape)
 
 
 @lowers("MatrixDiagPart", "BatchMatrixDiagPart")
 def matrix_diag_part(input: Tensor) -> Tensor:
     expect_matrices(input)
-    rows, columns = input.shape[-2:]
+    rows, columns = input.type.shape[-2:]
     return _take(input, 2, ops.iota(dims.minimum(rows, columns)) * (columns + 1))
 
 
@@ -173,7 +176,7 @@ def matrix_diag_part_v3(
     packed = ops.where(
         inside, _take(input, 2, places), _one_element(padding_value, "padding_value")
     )
-    return ops.reshape(packed, input.shape[:-2] + band.packed_shape)
+    return ops.reshape(packed, input.type.shape[:-2] + band.packed_shape)
 
 
 @lowers("MatrixSetDiag", "BatchMatrixSetDiag")
@@ -191,18 +194,20 @@ def matrix_set_diag_v3(
     input: Tensor, diagonal: Tensor, k: Static, *, align: str = "RIGHT_LEFT"
 ) -> Tensor:
     band = _band_inside(input, k, align)
-    return _unpack(_packed(diagonal, input.shape[:-2], band), band, input)
+    return _unpack(_packed(diagonal, input.type.shape[:-2], band), band, input)
 
 
 @lowers("Diag")
 def diag(diagonal: Tensor) -> Tensor:
     expect_rank(diagonal, "diagonal", 1, or_more=True)
-    return ops.reshape(matrix_diag(ops.reshape(diagonal, [diagonal.size])), diagonal.shape * 2)
+    return ops.reshape(
+        matrix_diag(ops.reshape(diagonal, [diagonal.type.size])), diagonal.type.shape * 2
+    )
 
 
 @lowers("DiagPart")
 def diag_part(input: Tensor) -> Tensor:
-    half = input.shape[: max(input.ndim // 2, 1)]
+    half = input.type.shape[: max(input.ndim // 2, 1)]
     ops.require(input.ndim - 2, "{} has no diagonal.", input.type)
-    input = ops.conform(input, half * 2, "The halves of the shape {} differ.", input.shape)
+    input = ops.conform(input, half * 2, "The halves of the shape {} differ.", input.type.shape)
     return ops.reshape(matrix_diag_part(ops.reshape(input, [dims.product(half)] * 2)), half)

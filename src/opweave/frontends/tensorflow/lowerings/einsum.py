@@ -28,7 +28,7 @@ class _Term(NamedTuple):
         return ops.permute_dims(self.tensor, [self.labels.index(label) for label in labels])
 
     def sizes(self, labels: Labels) -> list[Dim]:
-        return [self.tensor.shape[self.labels.index(label)] for label in labels]
+        return [self.tensor.type.shape[self.labels.index(label)] for label in labels]
 
 
 class _Plan(NamedTuple):
@@ -76,14 +76,14 @@ def _parse(equation: str, inputs: list[Tensor]) -> tuple[list[_Term], Labels]:
 
 def _with_equal_sizes(equation: str, terms: list[_Term]) -> Iterator[_Term]:
     """Give each letter one size. Only the axes under an ellipsis broadcast."""
-    message = "The shapes {} do not fit {!r}.", tuple(t.tensor.shape for t in terms), equation
+    message = "The shapes {} do not fit {!r}.", tuple(t.tensor.type.shape for t in terms), equation
     sizes: dict[Label, Dim] = {}
     for x, labels in terms:
-        for label, size in zip(labels, x.shape, strict=True):
+        for label, size in zip(labels, x.type.shape, strict=True):
             if isinstance(label, str):
                 sizes[label] = ops.require_equal(sizes.get(label, size), size, *message)
     for x, labels in terms:
-        shape = [sizes.get(label, size) for label, size in zip(labels, x.shape, strict=True)]
+        shape = [sizes.get(label, size) for label, size in zip(labels, x.type.shape, strict=True)]
         yield _Term(ops.conform(x, shape, *message), labels)
 
 
@@ -147,7 +147,7 @@ def _cost(plan: _Plan, output: Labels) -> tuple[bool, int, int]:
 def _multiply(plan: _Plan) -> _Term:
     left, right, batch, rows, depth, columns = plan
     product = _matrices(left, batch, rows, depth) @ _matrices(right, batch, depth, columns)
-    shape = [*product.shape[:-2], *left.sizes(rows), *right.sizes(columns)]
+    shape = [*product.type.shape[:-2], *left.sizes(rows), *right.sizes(columns)]
     return _Term(ops.reshape(product, shape), batch + rows + columns)
 
 

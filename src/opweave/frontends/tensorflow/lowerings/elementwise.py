@@ -106,7 +106,7 @@ def conjugate(x: Tensor) -> Tensor:
 
 def same_shape(*operands: Tensor) -> list[Tensor]:
     """Require that the operands of an op that does not broadcast have one shape."""
-    shapes = tuple(x.shape for x in operands)
+    shapes = tuple(x.type.shape for x in operands)
     message = "The operands must have one shape, but they have {}.", shapes
     shape = ops.common_shape(shapes, *message)
     return [ops.conform(x, shape, *message) for x in operands]
@@ -233,7 +233,7 @@ def not_equal(x: Tensor, y: Tensor, *, incompatible_shape_error: bool = True) ->
 def _may_broadcast(x: Tensor, y: Tensor) -> bool:
     """Sizes that clash only in the run are an error there, since a rank cannot depend on them."""
     try:
-        ops.broadcast_shapes(x.shape, y.shape)
+        ops.broadcast_shapes(x.type.shape, y.type.shape)
     except ShapeError:
         return False
     return True
@@ -256,7 +256,9 @@ def add_n(inputs: list[Tensor]) -> Tensor:
 def clip_by_value(t: Tensor, clip_value_min: Tensor, clip_value_max: Tensor) -> Tensor:
     message = "A limit of the shape {} is neither a scalar nor of the shape {}."
     low, high = (
-        ops.conform(limit, t.shape, message, limit.shape, t.shape) if limit.ndim else limit
+        ops.conform(limit, t.type.shape, message, limit.type.shape, t.type.shape)
+        if limit.ndim
+        else limit
         for limit in (clip_value_min, clip_value_max)
     )
     return ops.maximum(ops.minimum(t, high), low)
@@ -267,9 +269,9 @@ def select(condition: Tensor, t: Tensor, e: Tensor) -> Tensor:
     """The condition is a scalar, has an element for each row, or has the shape of the others."""
     t, e = same_shape(t, e)
     if condition.ndim:
-        shape = t.shape[:1] if condition.ndim == 1 else t.shape
+        shape = t.type.shape[:1] if condition.ndim == 1 else t.type.shape
         message = "A condition of the shape {} cannot select from the shape {}."
-        condition = ops.conform(condition, shape, message, condition.shape, t.shape)
+        condition = ops.conform(condition, shape, message, condition.type.shape, t.type.shape)
         condition = ops.reshape(condition, shape + (1,) * (t.ndim - len(shape)))
     return ops.where(condition, t, e)
 

@@ -40,7 +40,7 @@ class _Cells:
             raise ShapeError(f"Examples must come alone or in a vector, not as {serialized.type}.")
         if not all(isinstance(keys, list | tuple) for keys in key_lists):
             raise ShapeError("The keys of features must come in a vector.")
-        self._batch, self._rows = serialized.shape, serialized.size
+        self._batch, self._rows = serialized.type.shape, serialized.type.size
         self._splits: Result = dtypes.int64, (self._rows + 1,)
         self._keys = tuple(key for keys in key_lists for key in keys)
         result = dtypes.string, (len(self._keys), self._rows)
@@ -61,7 +61,11 @@ class _Cells:
     def _sparse(self, indices: Tensor, values: Tensor, shape: Tensor) -> tuple[Tensor, ...]:
         if not self._batch:
             return indices[:, 1:], values, shape[1:]
-        return indices, values, with_known(shape, [self._rows, *[None] * (int(shape.size) - 1)])
+        return (
+            indices,
+            values,
+            with_known(shape, [self._rows, *[None] * (int(shape.type.size) - 1)]),
+        )
 
     def sparse(self, keys: Keys, types: Types) -> Outputs:
         _check(keys, types)
@@ -88,7 +92,7 @@ class _Cells:
             group, size = tuple(keys[place] for place in places), math.prod(_known(shape))
             for default in (defaults[place] for place in places):
                 message = "The default {} does not fit the shape {}.", default.type, shape
-                ops.require_equal(default.size * (default.size - size), 0, *message)
+                ops.require_equal(default.type.size * (default.type.size - size), 0, *message)
             operands = [self._of_all(group), *(defaults[place] for place in places)]
             result = dtype, (len(group), self._rows, size)
             (stacked,) = ops.host_call(

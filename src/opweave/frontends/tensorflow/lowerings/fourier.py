@@ -31,7 +31,7 @@ def _fourier(
 
 
 def _transform(transform: str, x: Tensor, lengths: Shape, dtype: DType, sizes: Shape) -> Tensor:
-    shape = x.shape[: -len(sizes)] + sizes
+    shape = x.type.shape[: -len(sizes)] + sizes
     options: dict[str, Any] = {"transform": transform, "lengths": lengths, "shape": shape}
     results = [(dtype, shape)]
     return ops.host_call(_fourier, [x], results, gradient=_gradient, dtype=dtype, **options)[0]
@@ -49,27 +49,29 @@ def _gradient(
     """The matrix of a complex transform is symmetric, so it is its own transpose."""
     (grad,), (x,) = grads, operands
     if transform == "rfftn":
-        whole = _filled_to(grad, grad.shape[:-1] + lengths[-1:])
+        whole = _filled_to(grad, grad.type.shape[:-1] + lengths[-1:])
         grad = ops.real(_transform("fftn", whole, lengths, grad.dtype, lengths))
     elif transform == "irfftn":
         whole = _transform("ifftn", ops.astype(grad, x.dtype), lengths, x.dtype, lengths)
         bins = ops.iota(_spectrum_sizes(lengths)[-1])
         # Every bin but the first and the middle one stands for its mirror image too.
         counts = ops.where((bins == 0) | (2 * bins == lengths[-1]), 1, 2)
-        grad = whole[..., : bins.size] * ops.astype(counts, x.dtype)
+        grad = whole[..., : bins.type.size] * ops.astype(counts, x.dtype)
     else:
         grad = _transform(transform, grad, lengths, x.dtype, lengths)
-    return [_filled_to(grad, x.shape)]
+    return [_filled_to(grad, x.type.shape)]
 
 
 def _filled_to(x: Tensor, shape: Shape) -> Tensor:
-    return ops.pad(x, [(0, wanted - size) for size, wanted in zip(x.shape, shape, strict=True)])
+    return ops.pad(
+        x, [(0, wanted - size) for size, wanted in zip(x.type.shape, shape, strict=True)]
+    )
 
 
 def _last_sizes(x: Tensor, rank: int) -> Shape:
     if x.ndim < rank:
         raise ShapeError(f"A transform over {rank} axes does not fit {x.type}.")
-    return x.shape[-rank:]
+    return x.type.shape[-rank:]
 
 
 def _spectrum_sizes(lengths: Shape) -> Shape:

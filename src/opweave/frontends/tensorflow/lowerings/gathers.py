@@ -32,21 +32,26 @@ def gather_v2(params: Tensor, indices: Tensor, axis: Static, *, batch_dims: int 
     if not rank:
         return ops.gather(params, indices, axis)
     message = "The shapes {} and {} differ in their first {} axes."
-    batch = params.shape[:rank]
+    batch = params.type.shape[:rank]
     indices = ops.conform(
-        indices, batch + indices.shape[rank:], message, params.shape, indices.shape, rank
+        indices,
+        batch + indices.type.shape[rank:],
+        message,
+        params.type.shape,
+        indices.type.shape,
+        rank,
     )
-    ops.check_indices(indices, params.shape[axis])
+    ops.check_indices(indices, params.type.shape[axis])
     return _gather_in_batch(params, ops.as_indices(indices), axis, rank)
 
 
 def _gather_in_batch(x: Tensor, indices: Tensor, axis: int, rank: int) -> Tensor:
     """Gather with valid indices whose first `rank` axes are those of x."""
-    batch, size = x.shape[:rank], x.shape[axis]
+    batch, size = x.type.shape[:rank], x.type.shape[axis]
     count = dims.product(batch)
     firsts = ops.reshape(ops.iota(count) * size, [*batch, *[1] * (indices.ndim - rank)])
     x = ops.moveaxis(x, axis, rank)
-    rows = ops.reshape(x, [count * size, *x.shape[rank + 1 :]])
+    rows = ops.reshape(x, [count * size, *x.type.shape[rank + 1 :]])
     taken = ops.gather(rows, firsts + indices, clamp=True)
     end = indices.ndim + axis - rank
     order = [*range(rank), *range(indices.ndim, end), *range(rank, indices.ndim)]
@@ -60,8 +65,8 @@ def reverse_sequence(
     front = ops.normalize_axes([batch_dim, seq_dim], input.ndim)
     order = [*front, *(axis for axis in range(input.ndim) if axis not in front)]
     x = ops.permute_dims(input, order)
-    batch, size = x.shape[:2]
-    mismatch = "Lengths of the shape {} do not fit a batch of {}.", seq_lengths.shape, batch
+    batch, size = x.type.shape[:2]
+    mismatch = "Lengths of the shape {} do not fit a batch of {}.", seq_lengths.type.shape, batch
     lengths = ops.as_indices(ops.conform(seq_lengths, [batch], *mismatch))[:, None]
     message = "The length {} does not fit a sequence of {} steps."
     ops.check((lengths >= 0) & (lengths <= size), message, lengths, size)
@@ -78,11 +83,11 @@ def _as_rows(x: Tensor, indices: Tensor, bad_indices_policy: str) -> tuple[Tenso
     if bad_indices_policy not in ("", "DEFAULT", "ERROR", "IGNORE"):
         raise OpweaveError(f"There is no bad_indices_policy {bad_indices_policy!r}.")
     integers.expect_rank(indices, "indices", 1, or_more=True)
-    indices, depth = ops.as_indices(indices), int(indices.shape[-1])
+    indices, depth = ops.as_indices(indices), int(indices.type.shape[-1])
     if depth > x.ndim:
         raise ShapeError(f"Indices of {depth} coordinates do not fit {x.type}.")
-    places = ops.zeros(indices.shape[:-1], dtype=dtypes.int64)
-    for axis, size in enumerate(x.shape[:depth]):
+    places = ops.zeros(indices.type.shape[:-1], dtype=dtypes.int64)
+    for axis, size in enumerate(x.type.shape[:depth]):
         column = indices[..., axis]
         moved = places * size + column if axis else column
         if bad_indices_policy == "IGNORE":
@@ -90,7 +95,7 @@ def _as_rows(x: Tensor, indices: Tensor, bad_indices_policy: str) -> tuple[Tenso
         else:
             ops.check_indices(column, size)
             places = moved
-    return ops.reshape(x, [dims.product(x.shape[:depth]), *x.shape[depth:]]), places
+    return ops.reshape(x, [dims.product(x.type.shape[:depth]), *x.type.shape[depth:]]), places
 
 
 @lowers("GatherNd")
@@ -118,7 +123,7 @@ def scatter_at(
         # Unlike Maximum and Minimum, these updates do not pass NaN on.
         updates = ops.where(ops.isnan(updates), -np.inf if combine == "max" else np.inf, updates)
     rows, places = _as_rows(x, indices, bad_indices_policy)
-    return ops.reshape(ops.scatter(rows, places, updates, combine), x.shape)
+    return ops.reshape(ops.scatter(rows, places, updates, combine), x.type.shape)
 
 
 @lowers("ScatterNd")
@@ -156,7 +161,7 @@ def _wrapped(i: Tensor, x: Tensor) -> Tensor:
     """The Inplace ops take their row numbers modulo the number of rows."""
     integers.expect_rank(x, "x", 1, or_more=True)
     integers.expect_rank(i, "i", 1)
-    return ops.as_indices(i) % dims.maximum(x.shape[0], 1)
+    return ops.as_indices(i) % dims.maximum(x.type.shape[0], 1)
 
 
 @lowers("InplaceUpdate")
@@ -182,32 +187,34 @@ def count_of(ids: Tensor) -> Dim:
 def shape_beyond(data: Tensor, ids: Tensor) -> Shape:
     """Require that the shape of `data` starts with that of `ids`, and return the rest of it."""
     message = "The shape {} of the data does not start with the shape {} of its indices."
-    ops.common_shape([data.shape[: ids.ndim], ids.shape], message, data.shape, ids.shape)
-    return data.shape[ids.ndim :]
+    ops.common_shape(
+        [data.type.shape[: ids.ndim], ids.type.shape], message, data.type.shape, ids.type.shape
+    )
+    return data.type.shape[ids.ndim :]
 
 
 @lowers("DynamicStitch", "ParallelDynamicStitch")
 def dynamic_stitch(
     indices: Annotated[list[Tensor], "N"], data: Annotated[list[Tensor], "N"]
 ) -> Tensor:
-    places = ops.concat([ops.reshape(ops.as_indices(each), [each.size]) for each in indices])
+    places = ops.concat([ops.reshape(ops.as_indices(each), [each.type.size]) for each in indices])
     pairs = zip(data, indices, strict=True)
-    rows = ops.concat([ops.reshape(x, [ids.size, *shape_beyond(x, ids)]) for x, ids in pairs])
+    rows = ops.concat([ops.reshape(x, [ids.type.size, *shape_beyond(x, ids)]) for x, ids in pairs])
     ops.check(places >= 0, "The index {} is negative.", places)
     count = count_of(places)
     if is_concrete(places):
         # Gradients stitch shapes together, and a gather keeps their elements known.
-        sources = ops.scatter(ops.full([count], -1), places, ops.iota(places.size))
+        sources = ops.scatter(ops.full([count], -1), places, ops.iota(places.type.size))
         return _gather_or_zero(rows, sources)
-    return ops.scatter(ops.zeros([count, *rows.shape[1:]], dtype=rows.dtype), places, rows)
+    return ops.scatter(ops.zeros([count, *rows.type.shape[1:]], dtype=rows.dtype), places, rows)
 
 
 @lowers("InvertPermutation")
 def invert_permutation(x: Tensor) -> Tensor:
     integers.expect_rank(x, "x", 1)
-    ops.check_indices(x, x.size)
-    places = ops.iota(x.size, x.dtype)
-    inverse = ops.scatter(ops.full(x.shape, -1, dtype=x.dtype), x, places)
+    ops.check_indices(x, x.type.size)
+    places = ops.iota(x.type.size, x.dtype)
+    inverse = ops.scatter(ops.full(x.type.shape, -1, dtype=x.dtype), x, places)
     ops.check(inverse >= 0, "The permutation lacks the index {}.", places)
     return inverse
 

@@ -115,7 +115,7 @@ def extract_jpeg_shape(contents: Tensor, *, output_type: DType = dtypes.int32) -
 def encode_png(image: Tensor, *, compression: int = -1) -> Tensor:
     if image.ndim < 3:
         raise ShapeError(f"The image must have at least 3 axes, but it is {image.type}.")
-    results = [(dtypes.string, image.shape[:-3])]
+    results = [(dtypes.string, image.type.shape[:-3])]
     return ops.host_call(codecs.encode_png, [image], results, compression=compression)[0]
 
 
@@ -140,7 +140,7 @@ def encode_jpeg(
     xmp_metadata: bytes = b"",
 ) -> Tensor:
     if format:
-        shape = (*image.shape[:-1], 1 if format == "grayscale" else 3)
+        shape = (*image.type.shape[:-1], 1 if format == "grayscale" else 3)
         image = ops.conform(image, shape, "{} is not in the format {}.", image.type, format)
     units = _CENTIMETRES_PER_INCH if density_unit == "cm" else 1
     return _encoded_jpeg(

@@ -113,8 +113,8 @@ def stack(
     rows = input_handle.expecting(element_dtype, _declared(element_shape)).stack()
     if num_elements == -1:
         return rows
-    message = "The list has {} elements, not {}.", rows.shape[0], num_elements
-    return ops.conform(rows, (num_elements, *rows.shape[1:]), *message)
+    message = "The list has {} elements, not {}.", rows.type.shape[0], num_elements
+    return ops.conform(rows, (num_elements, *rows.type.shape[1:]), *message)
 
 
 @lowers("TensorListConcat", outputs=("tensor", "lengths"))

@@ -22,7 +22,9 @@ def _per_channel(name: str, values: Tensor, x: Tensor) -> Tensor:
     """Return x, typed to have a channel for each of the values. The last axis is the channels."""
     expect_rank(values, name, 1)
     message = f"The {name} {{}} must have a value for each of the {{}} channels."
-    return ops.conform(x, (*x.shape[:-1], *values.shape), message, values.type, x.shape[-1])
+    return ops.conform(
+        x, (*x.type.shape[:-1], *values.type.shape), message, values.type, x.type.shape[-1]
+    )
 
 
 def _channels_last(x: Tensor, data_format: str, **vectors: Tensor) -> Tensor:
@@ -69,7 +71,7 @@ def fused_batch_norm(
         moments = {}
     values = ops.widened(_channels_last(x, data_format, scale=scale, offset=offset, **moments))
     if is_training:
-        axes, count = range(x.ndim - 1), dims.product(values.shape[:-1])
+        axes, count = range(x.ndim - 1), dims.product(values.type.shape[:-1])
         used_mean = ops.mean(values, axes)
         used_variance = ops.mean(ops.square(values - used_mean), axes)
         y = (values - used_mean) * (scale / ops.sqrt(used_variance + epsilon)) + offset
@@ -108,12 +110,12 @@ def fused_batch_norm_grad(
     mean, variance, axes = reserve_space_1, reserve_space_2, range(x.ndim - 1)
     values = ops.widened(_channels_last(x, data_format, scale=scale, mean=mean, variance=variance))
     grad = ops.widened(_channels_last(y_backprop, data_format))
-    grad = ops.conform(grad, values.shape, "{} does not fit {}.", y_backprop.type, x.type)
+    grad = ops.conform(grad, values.type.shape, "{} does not fit {}.", y_backprop.type, x.type)
     inverse = 1 / ops.sqrt(variance + epsilon)
     standard = (values - mean) * inverse
     by_scale, by_offset = ops.sum(grad * standard, axes), ops.sum(grad, axes)
     if is_training:
-        count = dims.product(values.shape[:-1])
+        count = dims.product(values.type.shape[:-1])
         grad = grad - by_offset / count - standard * (by_scale / count)
     by_x = _restored(ops.astype(grad * (scale * inverse), x.dtype), data_format)
     unused = ops.zeros([0], dtype=scale.dtype)
@@ -140,9 +142,9 @@ def _sum_of_neighbours(x: Tensor, radius: int) -> Tensor:
     """Sum each channel with those up to `radius` away."""
     if radius < 0:
         raise ShapeError(f"The depth_radius {radius} is negative.")
-    radius = int(min(radius, dims.bounds(x.shape[-1])[1]))
-    rows = ops.reshape(x, (dims.product(x.shape[:-1]), x.shape[-1], 1))
-    return ops.reshape(ops.sum_pool(rows, [2 * radius + 1], [1], [(radius, radius)]), x.shape)
+    radius = int(min(radius, dims.bounds(x.type.shape[-1])[1]))
+    rows = ops.reshape(x, (dims.product(x.type.shape[:-1]), x.type.shape[-1], 1))
+    return ops.reshape(ops.sum_pool(rows, [2 * radius + 1], [1], [(radius, radius)]), x.type.shape)
 
 
 def _divided_by_power(x: Tensor, base: Tensor, power: float) -> Tensor:
@@ -180,7 +182,7 @@ def lrn_grad(
     beta: float = 0.5,
 ) -> Tensor:
     images = [ops.widened(Layout().enter(x)) for x in (input_grads, input_image, output_image)]
-    shapes = tuple(image.shape for image in images)
+    shapes = tuple(image.type.shape for image in images)
     ops.common_shape(shapes, "The shapes {} must be equal.", shapes)
     grad, x, y = images
     norm = bias + alpha * _sum_of_neighbours(ops.square(x), depth_radius)
@@ -200,7 +202,7 @@ def log_softmax(logits: Tensor) -> Tensor:
 
 @lowers("SoftmaxCrossEntropyWithLogits", outputs=("loss", "backprop"))
 def softmax_cross_entropy(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    shape = ops.broadcast_shapes(features.shape, labels.shape)
+    shape = ops.broadcast_shapes(features.type.shape, labels.type.shape)
     logits, wanted = (ops.widened(ops.broadcast_to(x, shape)) for x in (features, labels))
     expect_rank(logits, "logits", 2)
     loss = ops.sum(wanted * -ops.log_softmax(logits), 1)
@@ -217,7 +219,7 @@ def softmax_cross_entropy(features: Tensor, labels: Tensor) -> tuple[Tensor, Ten
 @lowers("SparseSoftmaxCrossEntropyWithLogits", outputs=("loss", "backprop"))
 def sparse_softmax_cross_entropy(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     expect_rank(features, "logits", 2)
-    logits, (rows, classes) = ops.widened(features), features.shape
+    logits, (rows, classes) = ops.widened(features), features.type.shape
     message = "The labels {} do not fit the logits {}.", labels.type, features.type
     labels = ops.as_indices(ops.conform(labels, [rows], *message))
     ops.require(classes - 1, "The logits {} have no classes.", features.type)

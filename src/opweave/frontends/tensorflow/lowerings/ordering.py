@@ -26,10 +26,10 @@ _MIN_SELECTED = 64
 def top_k_v2(input: Tensor, k: Sizes, *, index_type: DType = dtypes.int32) -> tuple[Tensor, Tensor]:
     integers.expect_rank(input, "input", 1, or_more=True)
     ops.expect_kind("TopK", input, "iuf")
-    k, size = integers.scalar(k, "k"), input.shape[-1]
+    k, size = integers.scalar(k, "k"), input.type.shape[-1]
     for slack in (k, size - k):
         ops.require(slack, "The {} greatest of {} elements cannot be taken.", k, size)
-    wide, shape = ops.widened(input), (*input.shape[:-1], k)
+    wide, shape = ops.widened(input), (*input.type.shape[:-1], k)
     results = [(wide.dtype, shape), (index_type, shape)]
     values, indices = ops.host_call(
         _top_k, [wide], results, gradient=_top_k_gradient, k=k, index_type=index_type
@@ -40,7 +40,7 @@ def top_k_v2(input: Tensor, k: Sizes, *, index_type: DType = dtypes.int32) -> tu
 def _top_k_gradient(
     grads: list[Tensor], results: list[Tensor], operands: list[Tensor], **_: object
 ) -> list[Tensor]:
-    *leading, size = shape = operands[0].shape
+    *leading, size = shape = operands[0].type.shape
     starts = ops.reshape(ops.iota(dims.product(leading)) * size, [*leading, 1])
     return [ops.sum_at(grads[0], starts + ops.as_indices(results[1]), shape)]
 
@@ -78,9 +78,9 @@ def nth_element(input: Tensor, n: Tensor, *, reverse: bool = False) -> Tensor:
     integers.expect_rank(input, "input", 1, or_more=True)
     integers.expect_rank(n, "n", 0)
     ops.expect_kind("NthElement", input, "iuf")
-    ops.check_indices(n, input.shape[-1])
-    wide, place = ops.widened(input), input.shape[-1] - 1 - ops.as_indices(n) if reverse else n
-    (values,) = ops.host_call(_nth_element, [wide, place], [(wide.dtype, input.shape[:-1])])
+    ops.check_indices(n, input.type.shape[-1])
+    wide, place = ops.widened(input), input.type.shape[-1] - 1 - ops.as_indices(n) if reverse else n
+    (values,) = ops.host_call(_nth_element, [wide, place], [(wide.dtype, input.type.shape[:-1])])
     return ops.astype(values, input.dtype)
 
 
@@ -92,8 +92,8 @@ def _nth_element(x: Array, n: Array) -> Array:
 def in_top_k_v2(predictions: Tensor, targets: Tensor, k: Tensor) -> Tensor:
     integers.expect_rank(predictions, "predictions", 2)
     integers.expect_rank(k, "k", 0)
-    batch, classes = predictions.shape
-    message = "Targets of the shape {} do not fit a batch of {}.", targets.shape, batch
+    batch, classes = predictions.type.shape
+    message = "Targets of the shape {} do not fit a batch of {}.", targets.type.shape, batch
     targets = ops.as_indices(ops.conform(targets, [batch], *message))
     is_target = ops.iota(classes) == targets[:, None]
     scores = ops.max(ops.where(is_target, predictions, -np.inf), 1, keepdims=True)
@@ -113,10 +113,10 @@ def _places(sorted_inputs: Tensor, values: Tensor, side: Side, dtype: DType) -> 
     integers.expect_rank(sorted_inputs, "sorted_inputs", 2)
     integers.expect_rank(values, "values", 2)
     rows, values = map(ops.widened, ops.same_type("A search", sorted_inputs, values))
-    message = "The shapes {} and {} differ in their first axis.", rows.shape, values.shape
-    rows = ops.conform(rows, [values.shape[0], rows.shape[1]], *message)
-    if not ops.proves(_MAX_COMPARED - rows.shape[1]):
-        results = [(dtype, values.shape)]
+    message = "The shapes {} and {} differ in their first axis.", rows.type.shape, values.type.shape
+    rows = ops.conform(rows, [values.type.shape[0], rows.type.shape[1]], *message)
+    if not ops.proves(_MAX_COMPARED - rows.type.shape[1]):
+        results = [(dtype, values.type.shape)]
         return ops.host_call(_search_rows, [rows, values], results, side=side, dtype=dtype)[0]
     rows, values = rows[:, None, :], values[:, :, None]
     is_before = rows < values if side == "left" else ~(values < rows)
@@ -149,8 +149,8 @@ def bucketize(input: Tensor, *, boundaries: Sequence[float]) -> Tensor:
     edges = ops.asarray(np.array(boundaries, dtypes.float32), dtype=dtype)
     message = "The boundaries must be sorted, but {} comes after {}."
     ops.check(~(edges[1:] < edges[:-1]), message, edges[1:], edges[:-1])
-    values = ops.reshape(ops.astype(input, dtype), [1, input.size])
-    return ops.reshape(upper_bound(edges[None], values), input.shape)
+    values = ops.reshape(ops.astype(input, dtype), [1, input.type.size])
+    return ops.reshape(upper_bound(edges[None], values), input.type.shape)
 
 
 @lowers("HistogramFixedWidth")
@@ -165,5 +165,5 @@ def histogram_fixed_width(
     width = ops.astype(high - low, dtypes.float64) / count
     offsets = ops.astype(ops.maximum(values, low) - low, dtypes.float64)
     bins = ops.astype(ops.minimum(offsets / width, count - 1), dtypes.int64)
-    ones = ops.full(values.shape, 1, dtype=dtype)
+    ones = ops.full(values.type.shape, 1, dtype=dtype)
     return ops.scatter(ops.zeros([count], dtype=dtype), bins, ones, "add")

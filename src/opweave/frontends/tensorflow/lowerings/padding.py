@@ -34,7 +34,7 @@ def mirror_pad(input: Tensor, paddings: Sizes, *, mode: str) -> Tensor:
     for axis, (before, after) in enumerate(integers.pairs(paddings, "paddings", input.ndim)):
         if (before, after) == (0, 0):
             continue
-        size = input.shape[axis]
+        size = input.type.shape[axis]
         message = "An axis of size {} cannot be padded by {} and {} in the mode {}."
         for slack in (before, after, size - edge - before, size - edge - after):
             ops.require(slack, message, size, before, after, mode)
@@ -50,11 +50,11 @@ def mirror_pad_grad(input: Tensor, paddings: Sizes, *, mode: str) -> Tensor:
     for axis, (before, after) in enumerate(integers.pairs(paddings, "paddings", input.ndim)):
         if (before, after) == (0, 0):
             continue
-        size = input.shape[axis] - before - after
+        size = input.type.shape[axis] - before - after
         head, input, tail = ops.split(input, [before, size, after], axis)
         for part, start in ((head, edge), (tail, size - edge - after)):
             widths: list[Sequence[Dim]] = [(0, 0)] * input.ndim
-            widths[axis] = start, size - start - part.shape[axis]
+            widths[axis] = start, size - start - part.type.shape[axis]
             input = input + ops.pad(ops.flip(part, axis=axis), widths)
     return input
 
@@ -71,10 +71,10 @@ def space_to_batch_nd(input: Tensor, block_shape: Static, paddings: Sizes) -> Te
     blocks = integers.vector(block_shape, "block_shape")
     rank = len(blocks)
     integers.expect_rank(input, "input", rank + 1, or_more=True)
-    batch, rest = input.shape[0], input.shape[rank + 1 :]
+    batch, rest = input.type.shape[0], input.type.shape[rank + 1 :]
     widths = integers.pairs(paddings, "paddings", rank)
     padded = ops.pad(input, [(0, 0), *widths, *[(0, 0)] * len(rest)])
-    counts = [*map(_divided, padded.shape[1:], blocks)]
+    counts = [*map(_divided, padded.type.shape[1:], blocks)]
     cut = [size for pair in zip(counts, blocks, strict=True) for size in pair]
     x = ops.reshape(padded, [batch, *cut, *rest])
     end = 2 * rank + 1
@@ -87,7 +87,11 @@ def batch_to_space_nd(input: Tensor, block_shape: Static, crops: Sizes) -> Tenso
     blocks = integers.vector(block_shape, "block_shape")
     rank = len(blocks)
     integers.expect_rank(input, "input", rank + 1, or_more=True)
-    batch, counts, rest = input.shape[0], input.shape[1 : rank + 1], input.shape[rank + 1 :]
+    batch, counts, rest = (
+        input.type.shape[0],
+        input.type.shape[1 : rank + 1],
+        input.type.shape[rank + 1 :],
+    )
     for block in blocks:
         batch = _divided(batch, block)
     x = ops.reshape(input, [*blocks, batch, *counts, *rest])
@@ -97,7 +101,7 @@ def batch_to_space_nd(input: Tensor, block_shape: Static, crops: Sizes) -> Tenso
         x, [batch, *(n * block for n, block in zip(counts, blocks, strict=True)), *rest]
     )
     for axis, (before, after) in enumerate(integers.pairs(crops, "crops", rank), 1):
-        x = ops.narrow(x, axis, before, x.shape[axis] - before - after)
+        x = ops.narrow(x, axis, before, x.type.shape[axis] - before - after)
     return x
 
 
@@ -124,7 +128,7 @@ def _channel_axis(input: Tensor, data_format: str) -> int:
 def space_to_depth(input: Tensor, *, block_size: int, data_format: str = "NHWC") -> Tensor:
     axis = _channel_axis(input, data_format)
     x = ops.moveaxis(input, axis, 3)
-    batch, height, width, depth = x.shape
+    batch, height, width, depth = x.type.shape
     rows, columns = _divided(height, block_size), _divided(width, block_size)
     x = ops.reshape(x, [batch, rows, block_size, columns, block_size, depth])
     x = ops.reshape(ops.moveaxis(x, 2, 3), [batch, rows, columns, depth * block_size**2])
@@ -135,7 +139,7 @@ def space_to_depth(input: Tensor, *, block_size: int, data_format: str = "NHWC")
 def depth_to_space(input: Tensor, *, block_size: int, data_format: str = "NHWC") -> Tensor:
     axis = _channel_axis(input, data_format)
     x = ops.moveaxis(input, axis, 3)
-    batch, rows, columns, channels = x.shape
+    batch, rows, columns, channels = x.type.shape
     depth = _divided(channels, block_size**2)
     x = ops.reshape(x, ops.as_shape([batch, rows, columns, block_size, block_size, depth]))
     x = ops.reshape(ops.moveaxis(x, 2, 3), [batch, rows * block_size, columns * block_size, depth])

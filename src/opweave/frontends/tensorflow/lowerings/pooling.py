@@ -32,13 +32,13 @@ def _window(
 def _places_of_maxima(x: Tensor, window: _Window) -> Tensor:
     """Return the flat place in x of the first greatest cell of each window."""
     cells = ops.patches(x, *window, fill=dtypes.extremes(x.dtype)[0])
-    return ops.tap_places(ops.argmax(cells, -2), x.shape, *window)
+    return ops.tap_places(ops.argmax(cells, -2), x.type.shape, *window)
 
 
 def _max_over_channels(x: Tensor, depth: int) -> Tensor:
-    channels = x.shape[-1]
+    channels = x.type.shape[-1]
     ops.require(-(channels % depth), "{} channels do not divide into pools of {}.", channels, depth)
-    return ops.max(ops.reshape(x, (*x.shape[:-1], channels // depth, depth)), -1)
+    return ops.max(ops.reshape(x, (*x.type.shape[:-1], channels // depth, depth)), -1)
 
 
 def _max_pool(
@@ -54,12 +54,12 @@ def _max_pool(
 
 def _max_pool_grad(input: Tensor, grad: Tensor, layout: Layout, window: _Window) -> Tensor:
     x = layout.enter(input)
-    return layout.leave(ops.sum_at(layout.enter(grad), _places_of_maxima(x, window), x.shape))
+    return layout.leave(ops.sum_at(layout.enter(grad), _places_of_maxima(x, window), x.type.shape))
 
 
 def _max_pool_grad_grad(input: Tensor, grad: Tensor, layout: Layout, window: _Window) -> Tensor:
-    grad = ops.conform(grad, input.shape, "{} does not fit {}.", grad.type, input.type)
-    flat = ops.reshape(layout.enter(grad), [grad.size])
+    grad = ops.conform(grad, input.type.shape, "{} does not fit {}.", grad.type, input.type)
+    flat = ops.reshape(layout.enter(grad), [grad.type.size])
     return layout.leave(
         ops.gather(flat, _places_of_maxima(layout.enter(input), window), clamp=True)
     )
@@ -177,7 +177,7 @@ def max_pool_grad_grad_v2(
 
 def _image_starts(x: Tensor) -> Tensor:
     """Return the flat place of each image of a batch."""
-    return ops.iota(x.shape[0])[:, None, None, None] * dims.product(x.shape[1:])
+    return ops.iota(x.type.shape[0])[:, None, None, None] * dims.product(x.type.shape[1:])
 
 
 @lowers("MaxPoolWithArgmax", outputs=("output", "argmax"))
@@ -192,7 +192,7 @@ def max_pool_with_argmax(
 ) -> tuple[Tensor, Tensor]:
     x = Layout().enter(input)
     places = _places_of_maxima(x, _window(Layout(), ksize, strides, padding))
-    maxima = ops.gather(ops.reshape(x, [x.size]), places, clamp=True)
+    maxima = ops.gather(ops.reshape(x, [x.type.size]), places, clamp=True)
     places = places if include_batch_in_index else places - _image_starts(x)
     return maxima, ops.astype(places, Targmax)
 
@@ -203,5 +203,5 @@ def max_pool_grad_with_argmax(
 ) -> Tensor:
     x, places = Layout().enter(input), ops.as_indices(Layout().enter(argmax))
     places = places if include_batch_in_index else places + _image_starts(x)
-    ops.check_indices(places, x.size)
-    return ops.sum_at(grad, places, x.shape)
+    ops.check_indices(places, x.type.size)
+    return ops.sum_at(grad, places, x.type.shape)

@@ -45,7 +45,7 @@ def sparse_mat_mul(
 @lowers("BatchMatMul")
 def batch_mat_mul(x: Tensor, y: Tensor, *, adj_x: bool = False, adj_y: bool = False) -> Tensor:
     message = "The batches of {} and {} differ.", x.type, y.type
-    y = ops.conform(y, x.shape[:-2] + y.shape[-2:], *message)
+    y = ops.conform(y, x.type.shape[:-2] + y.type.shape[-2:], *message)
     return batch_mat_mul_v2(x, y, adj_x=adj_x, adj_y=adj_y)
 
 
@@ -64,7 +64,7 @@ def batch_mat_mul_v3(
 
 @lowers("Cross")
 def cross(a: Tensor, b: Tensor) -> Tensor:
-    a = ops.conform(a, (*a.shape[:-1], 3), "The last axis of {} must have size 3.", a.type)
+    a = ops.conform(a, (*a.type.shape[:-1], 3), "The last axis of {} must have size 3.", a.type)
     a, b = same_shape(a, b)
     pairs = (1, 2), (2, 0), (0, 1)
     return ops.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs], axis=-1)

@@ -34,9 +34,9 @@ def _lined_up(limits: tuple[Tensor, Tensor], x: Tensor, axis: int | None) -> lis
     if axis is None:
         return [ops.reshape(limit, ()) for limit in limits]
     axis = ops.normalize_axis(axis, x.ndim)
-    shape = x.shape[axis : axis + 1] + (1,) * (x.ndim - axis - 1)
+    shape = x.type.shape[axis : axis + 1] + (1,) * (x.ndim - axis - 1)
     message = "A range of the shape {} does not fit axis {} of {}."
-    fitted = [ops.conform(end, shape[:1], message, end.shape, axis, x.type) for end in limits]
+    fitted = [ops.conform(end, shape[:1], message, end.type.shape, axis, x.type) for end in limits]
     return [ops.reshape(limit, shape) for limit in fitted]
 
 

@@ -34,7 +34,7 @@ _OUTPUTS = ("output_nested_splits", "output_dense_values")
 def _checked(splits: Sequence[Tensor], values: Tensor) -> list[Tensor]:
     if not splits or not values.ndim or any(each.ndim != 1 for each in splits):
         raise ShapeError("A ragged tensor needs vectors of splits, and values with an axis.")
-    ops.require(splits[0].size - 1, "Row splits cannot be empty.")
+    ops.require(splits[0].type.size - 1, "Row splits cannot be empty.")
     return [*map(ops.as_indices, splits)]
 
 
@@ -60,10 +60,10 @@ def _bounds(nested_counts: Sequence[Array]) -> list[int]:
 def ragged_tensor_to_sparse(rt_nested_splits: list[Tensor], rt_dense_values: Tensor) -> Sparse:
     values, splits = rt_dense_values, _checked(rt_nested_splits, rt_dense_values)
     rank = len(splits) + values.ndim
-    results = [(dtypes.int64, (values.size, rank)), (dtypes.int64, (rank,))]
-    indices, shape = ops.host_call(_sparse_indices, splits, results, shape=values.shape)
-    sizes = [splits[0].size - 1, *[None] * len(splits), *values.shape[1:]]
-    return Sparse(indices, ops.reshape(values, [values.size]), with_known(shape, sizes))
+    results = [(dtypes.int64, (values.type.size, rank)), (dtypes.int64, (rank,))]
+    indices, shape = ops.host_call(_sparse_indices, splits, results, shape=values.type.shape)
+    sizes = [splits[0].type.size - 1, *[None] * len(splits), *values.type.shape[1:]]
+    return Sparse(indices, ops.reshape(values, [values.type.size]), with_known(shape, sizes))
 
 
 def _sparse_indices(*splits: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
@@ -90,7 +90,7 @@ def ragged_tensor_to_tensor(
         raise UnsupportedError(f"The row partitions {list(kinds)} are not supported.")
     if not values.ndim or any(each.ndim != 1 for each in partitions[by_rows:]):
         raise ShapeError("A ragged tensor needs vectors for partitions, and values with an axis.")
-    outer, inner = len(kinds) + by_splits, values.shape[1:]
+    outer, inner = len(kinds) + by_splits, values.type.shape[1:]
     rank = outer + len(inner)
     # A scalar stands for a shape of which nothing is asked.
     shape = ops.as_indices(shape) if shape.ndim else ops.full([rank], -1)
@@ -99,13 +99,13 @@ def ragged_tensor_to_tensor(
     ops.check((asked < 0) | (asked == sizes), "An inner size is {}, not {}.", sizes, asked)
     result = known_sizes(shape)[:outer]
     if known.elements(shape)[0] == -1:
-        rows = ops.from_dims(partitions[0].size - 1) if by_splits else partitions[0]
+        rows = ops.from_dims(partitions[0].type.size - 1) if by_splits else partitions[0]
         result[:1] = known_sizes(scalar(rows, "number of rows"))
     (sources,) = ops.host_call(
         _dense_sources,
         [shape[:outer], *partitions],
         [(dtypes.int64, result)],
-        total=values.shape[0],
+        total=values.type.shape[0],
         by_splits=by_splits,
     )
     default = ops.broadcast_to(default_value, [1, *inner])
@@ -135,15 +135,15 @@ def ragged_gather(
     params_nested_splits: list[Tensor], params_dense_values: Tensor, indices: Tensor
 ) -> tuple[list[Tensor], Tensor]:
     values, splits = params_dense_values, _checked(params_nested_splits, params_dense_values)
-    sizes: list[Dim | None] = [indices.size + 1, *[None] * len(splits)]
+    sizes: list[Dim | None] = [indices.type.size + 1, *[None] * len(splits)]
     *gathered, sources = ops.host_call(
         _gather_rows,
         [ops.as_indices(indices), *splits],
         [(dtypes.int64, [size]) for size in sizes],
-        total=values.shape[0],
+        total=values.type.shape[0],
     )
     uniform = [
-        ops.iota(dims.product(indices.shape[:axis]) + 1) * indices.shape[axis]
+        ops.iota(dims.product(indices.type.shape[:axis]) + 1) * indices.type.shape[axis]
         for axis in range(1, indices.ndim)
     ]
     # A scalar index takes a row out, and with it the outermost splits.
@@ -168,7 +168,7 @@ def ragged_range(
 ) -> tuple[Tensor, Tensor]:
     operands = ops.same_type("RaggedRange", starts, limits, deltas)
     ops.expect_kind("RaggedRange", starts, "if")
-    shapes = tuple(x.shape for x in operands if x.ndim) or ((1,),)
+    shapes = tuple(x.type.shape for x in operands if x.ndim) or ((1,),)
     message = "The bounds of ranges must be scalars or vectors of one length, not {}.", shapes
     size = dims.product(ops.common_shape(shapes, *message))
     vectors = [ops.broadcast_to(x, [size]) for x in operands]
@@ -219,7 +219,9 @@ def ragged_tensor_to_variant(
 ) -> Tensor:
     values, splits = rt_dense_values, rt_nested_splits
     splits = _checked(splits, values) if splits else []
-    shape = () if not batched_input else (splits[0].size - 1,) if splits else values.shape[:1]
+    shape = (
+        () if not batched_input else (splits[0].type.size - 1,) if splits else values.type.shape[:1]
+    )
     results = [(dtypes.opaque, shape)]
     return ops.host_call(_to_variant, [values, *splits], results, is_batched=bool(shape))[0]
 
@@ -253,7 +255,7 @@ def ragged_tensor_from_variant(
     shape = _shape_of_values(encoded_ragged, scope)
     results: list[Result] = [(dtypes.int64, (None,))] * output_ragged_rank
     if encoded_ragged.ndim == 1:
-        results[0] = dtypes.int64, (encoded_ragged.size + 1,)
+        results[0] = dtypes.int64, (encoded_ragged.type.size + 1,)
     *splits, values = ops.host_call(
         _from_variant,
         [encoded_ragged],

@@ -7,7 +7,7 @@ import numpy as np
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.core.variable import Variable
+from opweave.core.variable import Variable, state_variable
 from opweave.dtypes import Array, DType
 from opweave.errors import DTypeError, ShapeError
 from opweave.frontends.graph.interpreter import Scope
@@ -45,7 +45,7 @@ def _reserved(scope: Scope, seed: int, seed2: int, blocks: Dim) -> Tensor:
     if seed == seed2 == 0:
         return ops.host_call(philox.fresh_state, [], [_STATE], effect=True)[0]
     assert scope.node is not None
-    start = Variable(np.zeros(1, np.int64), name=scope.node.name, trainable=False)
+    start = state_variable(np.zeros(1, np.int64), scope.node.name)
     key = "random", scope.caller, scope.node.name, seed, seed2
     counter = scope.resources.setdefault(key, start)
     position = counter.read()
@@ -119,10 +119,10 @@ def random_uniform_int(
 def _gamma(state: Tensor, shape: Sizes, alpha: Tensor) -> Tensor:
     sizes = size_list("shape", shape)
     leading = sizes[: max(len(sizes) - alpha.ndim, 0)]
-    message = "The shape {} must end with that of alpha, {}.", sizes, alpha.shape
+    message = "The shape {} must end with that of alpha, {}.", sizes, alpha.type.shape
     alpha = ops.conform(alpha, sizes[len(leading) :], *message)
     count = dims.product(leading)
-    results = [(alpha.dtype, (alpha.size, count))]
+    results = [(alpha.dtype, (alpha.type.size, count))]
     (samples,) = ops.host_call(philox.gamma, [state, alpha], results, count=count)
     return ops.reshape(ops.matrix_transpose(samples), sizes)
 
@@ -176,7 +176,7 @@ def rng_skip(resource: Variable, algorithm: Tensor, delta: Tensor) -> None:
 def _shuffled(value: Tensor, state: Tensor) -> Tensor:
     if not value.ndim:
         return value
-    size = value.shape[0]
+    size = value.type.shape[0]
     (order,) = ops.host_call(philox.permutation, [state], [(dtypes.int64, [size])], size=size)
     return ops.gather(value, order, clamp=True)
 
@@ -188,7 +188,7 @@ def stateless_shuffle(value: Tensor, key: Tensor, counter: Tensor, alg: Tensor) 
 
 @lowers("RandomShuffle")
 def random_shuffle(value: Tensor, *, seed: int = 0, seed2: int = 0, scope: Scope) -> Tensor:
-    swaps = (value.shape[0] - 1) * dims.minimum(value.size, 1) if value.ndim else 0
+    swaps = (value.type.shape[0] - 1) * dims.minimum(value.type.size, 1) if value.ndim else 0
     return _shuffled(value, _reserved(scope, seed, seed2, dims.ceil_divide(swaps, 4)))
 
 
@@ -196,8 +196,8 @@ def _samples_shape(logits: Tensor, num_samples: Sizes) -> tuple[Dim, ...]:
     expect_rank(logits, "logits", 2)
     if isinstance(num_samples, list):
         raise ShapeError(f"The num_samples must be a scalar, not {num_samples}.")
-    ops.require(logits.shape[1] - 1, "The logits {} have no classes.", logits.type)
-    return ops.as_shape([logits.shape[0], num_samples])
+    ops.require(logits.type.shape[1] - 1, "The logits {} have no classes.", logits.type)
+    return ops.as_shape([logits.type.shape[0], num_samples])
 
 
 def _classes(state: Tensor, logits: Tensor, shape: tuple[Dim, ...], dtype: DType) -> Tensor:

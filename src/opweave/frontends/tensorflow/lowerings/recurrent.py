@@ -21,8 +21,8 @@ def _shaped(name: str, x: Tensor, *shape: Dim) -> Tensor:
 def _gates(x: Tensor, h: Tensor, w: Tensor, b: Tensor, count: int) -> list[Tensor]:
     expect_rank(x, "input x", 2)
     expect_rank(h, "state", 2)
-    size = h.shape[1]
-    gates = ops.concat([x, h], axis=1) @ _shaped("w", w, x.shape[1] + size, count * size)
+    size = h.type.shape[1]
+    gates = ops.concat([x, h], axis=1) @ _shaped("w", w, x.type.shape[1] + size, count * size)
     return ops.split(gates + _shaped("b", b, count * size), [size] * count, 1)
 
 
@@ -39,12 +39,12 @@ def _lstm_step(
     """`order` names the gates as the weights hold them: input, cell, forget and output."""
     w, *peepholes, b = weights
     gates = dict(zip(order, _gates(x, h_prev, w, b, 4), strict=True))
-    cs_prev = _shaped("cs_prev", cs_prev, *h_prev.shape)
+    cs_prev = _shaped("cs_prev", cs_prev, *h_prev.type.shape)
 
     def gate(name: str, cell: Tensor, bias: float = 0) -> Tensor:
         total = gates[name] + bias if bias else gates[name]
         if use_peephole:
-            total += cell * _shaped(f"wc{name}", peepholes["ifo".index(name)], cell.shape[1])
+            total += cell * _shaped(f"wc{name}", peepholes["ifo".index(name)], cell.type.shape[1])
         return ops.sigmoid(total)
 
     i, f, ci = gate("i", cs_prev), gate("f", cs_prev, forget_bias), ops.tanh(gates["c"])
@@ -81,7 +81,7 @@ def _lstm_loop(
     expect_rank(x, "input x", 3)
     steps = ops.as_indices(scalar("seq_len_max", steps))
     message = "The seq_len_max {} is not from 0 to the {} time steps."
-    ops.check((steps >= 0) & (steps <= x.shape[0]), message, steps, x.shape[0])
+    ops.check((steps >= 0) & (steps <= x.type.shape[0]), message, steps, x.type.shape[0])
 
     def advance(values: Any) -> list[Tensor]:
         time, cs, h, *histories = values
@@ -92,7 +92,7 @@ def _lstm_loop(
     def is_running(values: Any) -> Tensor:
         return values[0] < steps
 
-    empty = ops.zeros((x.shape[0], *h_prev.shape), dtype=x.dtype)
+    empty = ops.zeros((x.type.shape[0], *h_prev.type.shape), dtype=x.dtype)
     start = [ops.zeros((), dtype=dtypes.int64), cs_prev, h_prev, *[empty] * len(_LSTM_OUTPUTS)]
     final: Any = ops.while_loop(is_running, advance, start)
     return tuple(final[3:])

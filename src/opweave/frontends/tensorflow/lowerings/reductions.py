@@ -76,7 +76,7 @@ def _register_scan(name: str, scan: Callable[[Tensor, int], Tensor], initial: fl
         totals = scan(ops.flip(x, axis=axis) if reverse else x, axis)
         if exclusive:
             widths = [(int(each == axis), 0) for each in range(x.ndim)]
-            totals = ops.narrow(ops.pad(totals, widths, initial), axis, 0, x.shape[axis])
+            totals = ops.narrow(ops.pad(totals, widths, initial), axis, 0, x.type.shape[axis])
         return ops.flip(totals, axis=axis) if reverse else totals
 
 

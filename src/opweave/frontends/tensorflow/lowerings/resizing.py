@@ -32,13 +32,13 @@ def _expect_choice(name: str, value: str, *choices: str) -> None:
 
 def _resampled(images: Tensor, size: Shape, rule: _TapRule, grid: Grid) -> Tensor:
     resize.check_resize(images, size)
-    taps = [rule(old, new, grid) for old, new in zip(images.shape[1:3], size, strict=True)]
+    taps = [rule(old, new, grid) for old, new in zip(images.type.shape[1:3], size, strict=True)]
     return ops.resample(ops.astype(images, dtypes.float32), taps)
 
 
 def _gradient(grads: Tensor, size: Shape, rule: _TapRule, grid: Grid) -> Tensor:
     resize.check_resize(grads, size)
-    taps = [rule(old, new, grid) for old, new in zip(size, grads.shape[1:3], strict=True)]
+    taps = [rule(old, new, grid) for old, new in zip(size, grads.type.shape[1:3], strict=True)]
     return ops.astype(ops.resample_transpose(ops.widened(grads), taps, size), grads.dtype)
 
 
@@ -91,7 +91,7 @@ def _register_gradient(name: str, rule: _TapRule) -> None:
     ) -> Tensor:
         expect_rank(original_image, "original image", 4)
         grid = _grid(align_corners, half_pixel_centers)
-        result = _gradient(grads, original_image.shape[1:3], rule, grid)
+        result = _gradient(grads, original_image.type.shape[1:3], rule, grid)
         return ops.astype(result, original_image.dtype)
 
 
@@ -167,7 +167,7 @@ def scale_and_translate(
 ) -> Tensor:
     new = size_list("size", size, 2)
     resize.check_resize(images, new)
-    taps = _scaling_taps(images.shape[1:3], new, scale, translation, kernel_type, antialias)
+    taps = _scaling_taps(images.type.shape[1:3], new, scale, translation, kernel_type, antialias)
     return ops.resample(ops.astype(images, dtypes.float32), taps)
 
 
@@ -182,9 +182,9 @@ def scale_and_translate_grad(
     antialias: bool = True,
 ) -> Tensor:
     expect_rank(original_image, "original image", 4)
-    old = original_image.shape[1:3]
+    old = original_image.type.shape[1:3]
     resize.check_resize(grads, old)
-    taps = _scaling_taps(old, grads.shape[1:3], scale, translation, kernel_type, antialias)
+    taps = _scaling_taps(old, grads.type.shape[1:3], scale, translation, kernel_type, antialias)
     return ops.resample_transpose(grads, taps, old)
 
 
@@ -200,13 +200,13 @@ def crop_and_resize(
 ) -> Tensor:
     _expect_choice("method", method, "bilinear", "nearest")
     expect_rank(image, "image", 4)
-    if boxes.size == 0 and box_ind.size == 0:  # Then TensorFlow takes any shapes.
+    if boxes.type.size == 0 and box_ind.type.size == 0:  # Then TensorFlow takes any shapes.
         boxes, box_ind = ops.reshape(boxes, (0, 4)), ops.reshape(box_ind, [0])
     expect_rank(box_ind, "box_ind", 1)
     message = "The boxes {} must have 4 numbers for each of {}.", boxes.type, box_ind.type
-    boxes = ops.conform(boxes, (*box_ind.shape, 4), *message)
+    boxes = ops.conform(boxes, (*box_ind.type.shape, 4), *message)
     ops.check(abs(boxes) < math.inf, "A box has the coordinate {}.", boxes)
-    ops.check_indices(box_ind, image.shape[0])
+    ops.check_indices(box_ind, image.type.shape[0])
     return ops.crop_and_resize(
         image,
         boxes,
@@ -256,10 +256,10 @@ def image_projective_transform_v3(
     size = size_list("output_shape", output_shape, 2)
     resize.check_resize(images, size)
     expect_rank(transforms, "transforms", 2)
-    batch, height, width, _ = images.shape
+    batch, height, width, _ = images.type.shape
     message = "The transforms {} must be 1 or {} rows of 8.", transforms.type, batch
     transforms = ops.broadcast_to(
-        ops.conform(transforms, (transforms.shape[0], 8), *message), (batch, 8)
+        ops.conform(transforms, (transforms.type.shape[0], 8), *message), (batch, 8)
     )
     rows, columns, finite = _projected(transforms, size)
     rows, columns = (

@@ -23,7 +23,7 @@ def _combined(data: Tensor, ids: Tensor, count: Dim, combine: Combine, start: An
 def _sorted_ids(segment_ids: Tensor) -> Tensor:
     integers.expect_rank(segment_ids, "segment_ids", 1)
     ids = ops.as_indices(segment_ids)
-    earlier = ops.split(ops.pad(ids, [(1, 0)]), [ids.size, 1], 0)[0]
+    earlier = ops.split(ops.pad(ids, [(1, 0)]), [ids.type.size, 1], 0)[0]
     message = "Segment ids must be sorted and not negative, but {} comes after {}."
     ops.check(ids >= earlier, message, ids, earlier)
     return ids
@@ -31,7 +31,7 @@ def _sorted_ids(segment_ids: Tensor) -> Tensor:
 
 def _sizes(ids: Tensor, count: Dim, rank: int) -> Tensor:
     """Return how many rows each segment has, with `rank` axes."""
-    sizes = _combined(ops.full(ids.shape, 1), ids, count, "add", 0)
+    sizes = _combined(ops.full(ids.type.shape, 1), ids, count, "add", 0)
     return ops.reshape(sizes, [count, *[1] * (rank - 1)])
 
 
@@ -50,7 +50,7 @@ def segment_prod(data: Tensor, segment_ids: Tensor) -> Tensor:
 @lowers("SegmentMean")
 def segment_mean(data: Tensor, segment_ids: Tensor) -> Tensor:
     sums = segment_sum(ops.widened(data), segment_ids)
-    sizes = ops.maximum(_sizes(segment_ids, sums.shape[0], data.ndim), 1)
+    sizes = ops.maximum(_sizes(segment_ids, sums.type.shape[0], data.ndim), 1)
     return ops.astype(ops.truncate_divide(sums, ops.astype(sizes, sums.dtype)), data.dtype)
 
 

@@ -37,8 +37,8 @@ def unique_with_counts_v2(
     x: Tensor, axis: Static, *, out_idx: DType = dtypes.int32
 ) -> tuple[Tensor, Tensor, Tensor]:
     y, idx = unique_v2(x, axis, out_idx=out_idx)
-    zeros = ops.zeros([y.shape[integers.scalar(axis or 0, "axis")]], dtype=out_idx)
-    return y, idx, ops.scatter(zeros, idx, ops.full(idx.shape, 1, dtype=out_idx), "add")
+    zeros = ops.zeros([y.type.shape[integers.scalar(axis or 0, "axis")]], dtype=out_idx)
+    return y, idx, ops.scatter(zeros, idx, ops.full(idx.type.shape, 1, dtype=out_idx), "add")
 
 
 @lowers("UniqueWithCounts", outputs=("y", "idx", "count"))
@@ -54,7 +54,7 @@ def unique_v2(x: Tensor, axis: Static, *, out_idx: DType = dtypes.int32) -> tupl
         return unique(x, out_idx=out_idx)
     axis = ops.normalize_axis(integers.scalar(axis, "axis"), x.ndim)
     rows = ops.moveaxis(x, axis, 0)
-    results = [(x.dtype, [None, *rows.shape[1:]]), (out_idx, rows.shape[:1])]
+    results = [(x.dtype, [None, *rows.type.shape[1:]]), (out_idx, rows.type.shape[:1])]
     y, idx = ops.host_call(_unique, [rows], results, dtype=out_idx)
     return ops.moveaxis(y, 0, axis), idx
 
@@ -105,7 +105,7 @@ def dynamic_partition(data: Tensor, partitions: Tensor, *, num_partitions: int) 
     check_part_count(num_partitions)
     ops.expect_kind("A partition number", partitions, "iu")
     rest = shape_beyond(data, partitions)
-    count = partitions.size
+    count = partitions.type.size
     operands = [ops.reshape(data, [count, *rest]), ops.reshape(partitions, [count])]
     results = [(data.dtype, [None, *rest])] * num_partitions
     return list(ops.host_call(_dynamic_partition, operands, results, count=num_partitions))

@@ -84,8 +84,10 @@ def _count_members(indices: Array, shape: Array) -> Array:
 
 
 def _from_dense(x: Tensor) -> Sparse:
-    (indices,) = ops.host_call(_all_indices, [], [(dtypes.int64, (x.size, x.ndim))], shape=x.shape)
-    return Sparse(indices, ops.reshape(x, [x.size]), ops.shape_of(x))
+    (indices,) = ops.host_call(
+        _all_indices, [], [(dtypes.int64, (x.type.size, x.ndim))], shape=x.type.shape
+    )
+    return Sparse(indices, ops.reshape(x, [x.type.size]), ops.shape_of(x))
 
 
 def _all_indices(*, shape: tuple[int, ...]) -> Array:

@@ -26,7 +26,7 @@ def shape_n(input: list[Tensor], *, out_type: DType = dtypes.int32) -> list[Tens
 
 @lowers("Size")
 def size(input: Tensor, *, out_type: DType = dtypes.int32) -> Tensor:
-    return ops.from_dims(input.size, out_type)
+    return ops.from_dims(input.type.size, out_type)
 
 
 @lowers("Rank")
@@ -38,9 +38,9 @@ def rank(input: Tensor) -> Tensor:
 def ensure_shape(input: Tensor, *, shape: Sequence[int | None] | None) -> Tensor:
     if shape is None:
         return input
-    message = "A tensor of the shape {} was declared to have the shape {}.", input.shape, shape
+    message = "A tensor of the shape {} was declared to have the shape {}.", input.type.shape, shape
     ops.require_equal(input.ndim, len(shape), *message)
-    sizes = zip(input.shape, shape, strict=True)
+    sizes = zip(input.type.shape, shape, strict=True)
     return ops.conform(input, [n if wanted is None else wanted for n, wanted in sizes], *message)
 
 
@@ -59,7 +59,7 @@ def squeeze(input: Tensor, *, squeeze_dims: Sequence[int] = ()) -> Tensor:
     if squeeze_dims:
         return ops.squeeze(input, list({ops.normalize_axis(a, input.ndim) for a in squeeze_dims}))
     # Unlike `==`, the truth of a symbolic difference raises NotStaticError if it is undecided.
-    return ops.squeeze(input, [axis for axis, size in enumerate(input.shape) if not size - 1])
+    return ops.squeeze(input, [axis for axis, size in enumerate(input.type.shape) if not size - 1])
 
 
 @lowers("Transpose")
@@ -94,7 +94,7 @@ def roll(input: Tensor, shift: Tensor, axis: Static) -> Tensor:
     axes = [ops.normalize_axis(each, input.ndim) for each in integers.vector(axis, "axis")]
     shifts = subscripts.elements(shift if shift.ndim else shift[None], "shift", len(axes))
     for along, by in zip(axes, shifts, strict=True):
-        size = input.shape[along]
+        size = input.type.shape[along]
         if is_concrete(by) and isinstance(size, int):
             moved = int(by) % max(size, 1)
             input = ops.concat(ops.split(input, [size - moved, moved], along)[::-1], axis=along)

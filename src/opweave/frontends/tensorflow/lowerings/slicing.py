@@ -23,7 +23,7 @@ def slice_(input: Tensor, begin: Tensor, size: Sizes) -> Tensor:
             start = ops.to_dims(starts[axis])
             ops.require(count + 1, "A slice cannot have the size {}.", count)
             if not ops.proves(count):
-                count = dims.if_negative(count, input.shape[axis] - start, count)
+                count = dims.if_negative(count, input.type.shape[axis] - start, count)
             input = ops.narrow(input, axis, start, count)
         else:
             input = _window(input, axis, ops.as_indices(starts[axis]), count)
@@ -32,7 +32,7 @@ def slice_(input: Tensor, begin: Tensor, size: Sizes) -> Tensor:
 
 def _window(x: Tensor, axis: int, start: Tensor, count: Dim) -> Tensor:
     """Slice from a place that the data gives, without making a size of it."""
-    size = x.shape[axis]
+    size = x.type.shape[axis]
     message = "A slice of {} elements from {} on does not fit an axis of size {}."
     ops.check((start >= 0) & (start <= size - count), message, count, start, size)
     return ops.gather(x, start + ops.iota(count), axis, clamp=True)
@@ -90,9 +90,9 @@ def strided_slice_grad(
     masks = Masks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
     zeros = ops.zeros(integers.vector(shape, "shape"), dtype=dy.dtype)
     subscript = subscripts.decode(zeros.ndim, begin, end, strides, masks)
-    wanted = subscript.read(zeros).shape
+    wanted = subscript.read(zeros).type.shape
     message = "A gradient of the shape {} does not fit a slice of the shape {}."
-    return subscript.write(zeros, ops.conform(dy, wanted, message, dy.shape, wanted))
+    return subscript.write(zeros, ops.conform(dy, wanted, message, dy.type.shape, wanted))
 
 
 def check_part_count(count: int) -> None:
@@ -104,9 +104,9 @@ def check_part_count(count: int) -> None:
 def split(split_dim: Static, value: Tensor, *, num_split: int) -> list[Tensor]:
     check_part_count(num_split)
     axis = ops.normalize_axis(integers.scalar(split_dim, "split_dim"), value.ndim)
-    size = value.shape[axis]
+    size = value.type.shape[axis]
     message = "Axis {} of the shape {} cannot be split into {} equal parts."
-    ops.require(-(size % num_split), message, axis, value.shape, num_split)
+    ops.require(-(size % num_split), message, axis, value.type.shape, num_split)
     return ops.split(value, [size // num_split] * num_split, axis)
 
 
@@ -121,7 +121,7 @@ def split_v(
     ops.require(1 - sum(is_rest), *message)
     for size in sizes:
         ops.require(size + 1, *message)
-    missing = value.shape[axis] - sum(sizes)
+    missing = value.type.shape[axis] - sum(sizes)
     return ops.split(value, [n + r * missing for n, r in zip(sizes, is_rest, strict=True)], axis)
 
 

@@ -36,28 +36,30 @@ def _on_host(
 
 def _square(x: Tensor) -> Tensor:
     expect_matrices(x)
-    return ops.conform(x, (*x.shape[:-1], x.shape[-2]), "The matrix {} is not square.", x.type)
+    return ops.conform(
+        x, (*x.type.shape[:-1], x.type.shape[-2]), "The matrix {} is not square.", x.type
+    )
 
 
 def _right_side(matrix: Tensor, rhs: Tensor, batch: Shape) -> Tensor:
     expect_matrices(rhs)
-    shape = (*batch, matrix.shape[-1], rhs.shape[-1])
+    shape = (*batch, matrix.type.shape[-1], rhs.type.shape[-1])
     return ops.conform(rhs, shape, "The right side {} does not fit {}.", rhs.type, matrix.type)
 
 
 @lowers("MatrixInverse", "BatchMatrixInverse")
 def matrix_inverse(input: Tensor, *, adjoint: bool = False) -> Tensor:
     matrix = _square(adjoint_if(adjoint, input))
-    places = ops.iota(matrix.shape[-1])
+    places = ops.iota(matrix.type.shape[-1])
     identity = ops.astype(places[:, None] == places, matrix.dtype)
-    return matrix_solve(matrix, ops.broadcast_to(identity, matrix.shape))
+    return matrix_solve(matrix, ops.broadcast_to(identity, matrix.type.shape))
 
 
 @lowers("MatrixSolve", "BatchMatrixSolve")
 def matrix_solve(matrix: Tensor, rhs: Tensor, *, adjoint: bool = False) -> Tensor:
     matrix = _square(adjoint_if(adjoint, matrix))
-    rhs = _right_side(matrix, rhs, matrix.shape[:-2])
-    return _on_host(_solve, [matrix, rhs], [rhs.shape], _solve_gradient)[0]
+    rhs = _right_side(matrix, rhs, matrix.type.shape[:-2])
+    return _on_host(_solve, [matrix, rhs], [rhs.type.shape], _solve_gradient)[0]
 
 
 def _solve_gradient(
@@ -79,8 +81,8 @@ def matrix_triangular_solve(
     matrix: Tensor, rhs: Tensor, *, lower: bool = True, adjoint: bool = False
 ) -> Tensor:
     matrix = _square(adjoint_if(adjoint, matrix))
-    rhs = _right_side(matrix, rhs, rhs.shape[:-2])
-    shape = ops.broadcast_shapes(matrix.shape[:-2], rhs.shape[:-2]) + rhs.shape[-2:]
+    rhs = _right_side(matrix, rhs, rhs.type.shape[:-2])
+    shape = ops.broadcast_shapes(matrix.type.shape[:-2], rhs.type.shape[:-2]) + rhs.type.shape[-2:]
     operands = [matrix, ops.broadcast_to(rhs, shape)]
     return _on_host(_substitute, operands, [shape], _substitute_gradient, lower=lower != adjoint)[0]
 
@@ -89,7 +91,7 @@ def _substitute_gradient(
     grads: list[Tensor], results: list[Tensor], operands: list[Tensor], *, lower: bool
 ) -> list[Tensor]:
     by_rhs = matrix_triangular_solve(operands[0].mT, grads[0], lower=not lower)
-    places = ops.iota(by_rhs.shape[-2])
+    places = ops.iota(by_rhs.type.shape[-2])
     is_read = places[:, None] >= places if lower else places[:, None] <= places
     return [ops.where(is_read, -by_rhs @ results[0].mT, 0), by_rhs]
 
@@ -107,7 +109,7 @@ def _substitute(matrix: Array, rhs: Array, *, lower: bool) -> Array:
 @lowers("Cholesky", "BatchCholesky")
 def cholesky(input: Tensor) -> Tensor:
     matrix = _square(input)
-    return _on_host(_cholesky, [matrix], [matrix.shape])[0]
+    return _on_host(_cholesky, [matrix], [matrix.type.shape])[0]
 
 
 def _cholesky(matrix: Array) -> Array:
@@ -129,7 +131,9 @@ def matrix_determinant(input: Tensor) -> Tensor:
 @lowers("LogMatrixDeterminant", outputs=("sign", "log_abs_determinant"))
 def log_matrix_determinant(input: Tensor) -> tuple[Tensor, ...]:
     matrix = _square(input)
-    return tuple(_on_host(_log_determinant, [matrix], [matrix.shape[:-2]] * 2, _log_det_gradient))
+    return tuple(
+        _on_host(_log_determinant, [matrix], [matrix.type.shape[:-2]] * 2, _log_det_gradient)
+    )
 
 
 def _log_det_gradient(
@@ -146,7 +150,7 @@ def _log_determinant(matrix: Array) -> tuple[Array, ...]:
 @lowers("Qr", outputs=("q", "r"))
 def qr(input: Tensor, *, full_matrices: bool = False) -> tuple[Tensor, ...]:
     expect_matrices(input)
-    *batch, rows, columns = input.shape
+    *batch, rows, columns = input.type.shape
     inner = rows if full_matrices else dims.minimum(rows, columns)
     shapes: list[Shape] = [(*batch, rows, inner), (*batch, inner, columns)]
     return tuple(_on_host(_qr, [input], shapes, full=full_matrices))
@@ -161,7 +165,7 @@ def svd(
     input: Tensor, *, compute_uv: bool = True, full_matrices: bool = False
 ) -> tuple[Tensor, ...]:
     expect_matrices(input)
-    *batch, rows, columns = input.shape
+    *batch, rows, columns = input.type.shape
     rank = dims.minimum(rows, columns)
     full = full_matrices and compute_uv
     shapes: list[Shape] = [(*batch, rank)]
@@ -186,7 +190,7 @@ def _svd(matrix: Array, *, full: bool) -> tuple[Array, ...]:
 @lowers("SelfAdjointEigV2", "BatchSelfAdjointEigV2", outputs=("e", "v"))
 def self_adjoint_eig(input: Tensor, *, compute_v: bool = True) -> tuple[Tensor, Tensor]:
     matrix = _square(input)
-    values, vectors = _on_host(_eigenpairs, [matrix], [matrix.shape[:-1], matrix.shape])
+    values, vectors = _on_host(_eigenpairs, [matrix], [matrix.type.shape[:-1], matrix.type.shape])
     return values, vectors if compute_v else _unused(input)
 
 

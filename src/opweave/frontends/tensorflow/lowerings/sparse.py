@@ -46,8 +46,8 @@ def sparse_to_dense(
     shape = ops.as_shape(output_shape)
     indices = ops.as_indices(sparse_indices)
     if indices.ndim < 2:
-        indices = ops.reshape(indices, [indices.size, 1])
-    count = indices.shape[0]
+        indices = ops.reshape(indices, [indices.type.size, 1])
+    count = indices.type.shape[0]
     message = "The indices {} do not fit the shape {}.", sparse_indices.type, shape
     places = flat_places(ops.conform(indices, (count, len(shape)), *message), shape)
     if validate_indices:
@@ -72,7 +72,7 @@ def sparse_fill_empty_rows(
         (dtypes.int64, (None, x.rank)),
         (values.dtype, (None,)),
         (dtypes.bool_, (known_sizes(x.shape)[0],)),
-        (dtypes.int64, x.values.shape),
+        (dtypes.int64, x.values.type.shape),
     ]
     return ops.host_call(_fill_empty_rows, [*x, scalar(default_value, "default")], results)
 
@@ -108,17 +108,17 @@ def _fill_empty_rows(
 def sparse_reshape(
     input_indices: Tensor, input_shape: Tensor, new_shape: Tensor
 ) -> tuple[Tensor, Tensor]:
-    indices, _, shape = sparse(input_indices, ops.zeros(input_indices.shape[:1]), input_shape)
+    indices, _, shape = sparse(input_indices, ops.zeros(input_indices.type.shape[:1]), input_shape)
     if new_shape.ndim != 1:
         raise ShapeError(f"A shape must be a vector, not {new_shape.type}.")
-    old, new, rank = known_sizes(shape), known_sizes(new_shape), int(new_shape.size)
+    old, new, rank = known_sizes(shape), known_sizes(new_shape), int(new_shape.type.size)
     asked = known.elements(new_shape).tolist()
     if len(old) == rank and asked.count(-1) <= 1:
         pairs = zip(old, asked, strict=True)
         if all(wanted == -1 or (size is not None and size == wanted) for size, wanted in pairs):
             return indices, shape
     operands = [indices, shape, ops.as_indices(new_shape)]
-    results = [(dtypes.int64, (indices.shape[0], rank)), (dtypes.int64, (rank,))]
+    results = [(dtypes.int64, (indices.type.shape[0], rank)), (dtypes.int64, (rank,))]
     indices, shape = ops.host_call(_sparse_reshape, operands, results)
     return indices, with_known(shape, new)
 
@@ -145,7 +145,7 @@ def sparse_reorder(
     input_indices: Tensor, input_values: Tensor, input_shape: Tensor
 ) -> tuple[Tensor, Tensor]:
     x = sparse(input_indices, input_values, input_shape)
-    (order,) = ops.host_call(row_major_order, [x.indices], [(dtypes.int64, x.values.shape)])
+    (order,) = ops.host_call(row_major_order, [x.indices], [(dtypes.int64, x.values.type.shape)])
     return ops.gather(x.indices, order, clamp=True), ops.gather(x.values, order, clamp=True)
 
 
@@ -197,7 +197,7 @@ def sparse_concat(
     is_axis = ops.iota(parts[0].rank) == ops.normalize_axis(concat_dim, parts[0].rank)
     message = "Sparse tensors with the sizes {} and {} on another axis cannot be joined."
     ops.check(is_axis | (sizes == sizes[0]), message, sizes[0], sizes)
-    moved, offset = [], ops.zeros(is_axis.shape, dtype=dtypes.int64)
+    moved, offset = [], ops.zeros(is_axis.type.shape, dtype=dtypes.int64)
     for part in parts:
         moved.append(part.indices + offset)
         offset = offset + ops.where(is_axis, part.shape, 0)

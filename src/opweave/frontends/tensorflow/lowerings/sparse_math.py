@@ -25,12 +25,15 @@ def _combine(values: Tensor, groups: Tensor, count: Dim, combine: Combiner = "ad
     """Reduce the rows of each group. 16-bit floats are summed in float32."""
     wide = ops.widened(values)
     start = 0 if combine == "add" else dtypes.extremes(wide.dtype)[0]
-    totals = ops.full([count, *values.shape[1:]], start, dtype=wide.dtype)
+    totals = ops.full([count, *values.type.shape[1:]], start, dtype=wide.dtype)
     return ops.astype(ops.scatter(totals, groups, wide, combine), values.dtype)
 
 
 def _groups(indices: Tensor) -> tuple[Tensor, ...]:
-    results = [(dtypes.int64, (None, indices.shape[1])), (dtypes.int64, indices.shape[:1])]
+    results = [
+        (dtypes.int64, (None, indices.type.shape[1])),
+        (dtypes.int64, indices.type.shape[:1]),
+    ]
     return ops.host_call(groups_of, [indices], results)
 
 
@@ -39,12 +42,12 @@ def _register_segments(kind: str, power: float) -> None:
 
     def reduce(data: Tensor, indices: Tensor, segment_ids: Tensor, count: Dim | None) -> Tensor:
         message = "The indices {} and the segment ids {} must be vectors of one length."
-        ids = ops.conform(segment_ids, [indices.size], message, indices.type, segment_ids.type)
+        ids = ops.conform(segment_ids, [indices.type.size], message, indices.type, segment_ids.type)
         operands, results = [ops.as_indices(ids)], [(dtypes.int64, [count])]
         (sizes,) = ops.host_call(_segment_sizes, operands, results, count=count)
-        totals = _combine(ops.gather(ops.widened(data), indices), ids, sizes.size)
+        totals = _combine(ops.gather(ops.widened(data), indices), ids, sizes.type.size)
         if power:
-            sizes = ops.reshape(ops.maximum(sizes, 1), [sizes.size, *[1] * (data.ndim - 1)])
+            sizes = ops.reshape(ops.maximum(sizes, 1), [sizes.type.size, *[1] * (data.ndim - 1)])
             divisors = ops.astype(sizes, totals.dtype)
             totals = totals / (divisors if power == 1 else ops.sqrt(divisors))
         return ops.astype(totals, data.dtype)
@@ -83,8 +86,8 @@ def sparse_add(
     a, b = sparse(a_indices, a_values, a_shape), sparse(b_indices, b_values, b_shape)
     _expect_shape(a, b.shape)
     indices, groups = _groups(ops.concat([a.indices, b.indices]))
-    sums = _combine(ops.concat([a.values, b.values]), groups, indices.shape[0])
-    terms = _combine(ops.full(groups.shape, 1), groups, indices.shape[0])
+    sums = _combine(ops.concat([a.values, b.values]), groups, indices.type.shape[0])
+    terms = _combine(ops.full(groups.type.shape, 1), groups, indices.type.shape[0])
     # Only a sum of two entries can fall below the threshold.
     stays = (terms == 1) | (ops.abs(sums) >= scalar(thresh, "threshold"))
     (kept,) = ops.host_call(np.flatnonzero, [stays], [(dtypes.int64, [None])])
@@ -94,7 +97,9 @@ def sparse_add(
 
 
 def _expect_shape(x: Sparse, shape: Tensor) -> None:
-    ops.require_equal(x.rank, shape.size, "The operands have {} and {} axes.", x.rank, shape.size)
+    ops.require_equal(
+        x.rank, shape.type.size, "The operands have {} and {} axes.", x.rank, shape.type.size
+    )
     ops.check(x.shape == shape, "The operands' sizes {} and {} differ.", x.shape, shape)
 
 
@@ -104,8 +109,10 @@ def sparse_tensor_dense_add(
 ) -> Tensor:
     a = sparse(a_indices, a_values, a_shape)
     _expect_shape(a, ops.shape_of(b))
-    sums = ops.scatter(ops.reshape(b, [b.size]), flat_places(a.indices, b.shape), a.values, "add")
-    return ops.reshape(sums, b.shape)
+    sums = ops.scatter(
+        ops.reshape(b, [b.type.size]), flat_places(a.indices, b.type.shape), a.values, "add"
+    )
+    return ops.reshape(sums, b.type.shape)
 
 
 @lowers("SparseTensorDenseMatMul")
@@ -124,7 +131,7 @@ def sparse_tensor_dense_matmul(
     outer, inner = (1, 0) if adjoint_a else (0, 1)
     values = _conjugate(a.values) if adjoint_a else a.values
     b = _conjugate(ops.matrix_transpose(b)) if adjoint_b else b
-    sizes = a.shape[inner], b.shape[0]
+    sizes = a.shape[inner], b.type.shape[0]
     ops.check(sizes[0] == sizes[1], "The inner sizes {} and {} of a product differ.", *sizes)
     (rows,) = ops.as_shape([ops.to_dims(a.shape[outer])])
     ops.check_indices(a.indices[:, outer], rows)
@@ -145,8 +152,10 @@ def _register_cwise(kind: str, function: Callable[[Tensor, Tensor], Tensor]) -> 
         sizes, wanted = ops.shape_of(dense), x.shape[skipped:]
         message = "The dense size {} does not broadcast to the sparse size {}."
         ops.check((sizes == 1) | (sizes == wanted), message, sizes, wanted)
-        places = flat_places(ops.where(sizes == 1, 0, x.indices[:, skipped:]), dense.shape)
-        return function(x.values, ops.gather(ops.reshape(dense, [dense.size]), places, clamp=True))
+        places = flat_places(ops.where(sizes == 1, 0, x.indices[:, skipped:]), dense.type.shape)
+        return function(
+            x.values, ops.gather(ops.reshape(dense, [dense.type.size]), places, clamp=True)
+        )
 
 
 _register_cwise("Add", ops.add)
@@ -173,7 +182,7 @@ def _register_reductions(kind: str, combine: Combiner) -> None:
             kept = Tensor(np.flatnonzero(is_kept))
             indices, shape = ops.gather(x.indices, kept, 1), ops.gather(x.shape, kept)
         indices, groups = _groups(indices)
-        return Sparse(indices, _combine(x.values, groups, indices.shape[0], combine), shape)
+        return Sparse(indices, _combine(x.values, groups, indices.type.shape[0], combine), shape)
 
     @lowers(f"SparseReduce{kind}")
     def to_dense(
@@ -203,7 +212,7 @@ def sparse_softmax(sp_indices: Tensor, sp_values: Tensor, sp_shape: Tensor) -> T
     rows, groups = _groups(indices[:, :-1])
 
     def of_row(values: Tensor, combine: Combiner) -> Tensor:
-        return ops.gather(_combine(values, groups, rows.shape[0], combine), groups, clamp=True)
+        return ops.gather(_combine(values, groups, rows.type.shape[0], combine), groups, clamp=True)
 
     powers = ops.exp(values - of_row(values, "max"))
     return powers / of_row(powers, "add")

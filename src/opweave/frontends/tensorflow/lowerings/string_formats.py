@@ -48,7 +48,7 @@ def as_string(
     form = b"%" + fill + (b"%d" % width if width > 0 else b"")
     form += b".%d" % precision if precision >= 0 else b""
     form += {"f": letter, "c": letter, "O": b"s"}.get(kind, b"d")
-    return ops.host_call(_as_string, [input], [(dtypes.string, input.shape)], form=form)[0]
+    return ops.host_call(_as_string, [input], [(dtypes.string, input.type.shape)], form=form)[0]
 
 
 def _as_string(x: Array, *, form: bytes) -> Array:

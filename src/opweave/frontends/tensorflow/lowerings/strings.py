@@ -80,8 +80,8 @@ def _length(x: Array, *, in_bytes: bool) -> Array:
 @lowers("Substr")
 def substr(input: Tensor, pos: Tensor, len: Tensor, *, unit: str = "BYTE") -> Tensor:
     message = "The positions {} and the lengths {} must have one shape."
-    ops.common_shape([pos.shape, len.shape], message, pos.type, len.type)
-    shape = ops.broadcast_shapes(input.shape, pos.shape)
+    ops.common_shape([pos.type.shape, len.type.shape], message, pos.type, len.type)
+    shape = ops.broadcast_shapes(input.type.shape, pos.type.shape)
     operands = [ops.broadcast_to(x, shape) for x in (input, *map(ops.as_indices, (pos, len)))]
     return elementwise(_substr, *operands, in_bytes=_is_bytes(unit))
 
@@ -110,7 +110,7 @@ def _substr(x: Array, positions: Array, counts: Array, *, in_bytes: bool) -> Arr
 
 @lowers("StringJoin")
 def string_join(inputs: list[Tensor], *, separator: bytes = b"") -> Tensor:
-    shapes = tuple(x.shape for x in inputs if x.ndim) or ((),)
+    shapes = tuple(x.type.shape for x in inputs if x.ndim) or ((),)
     shape = ops.common_shape(shapes, "Strings of the shapes {} cannot be joined.", shapes)
     return _join_last(ops.stack([ops.broadcast_to(x, shape) for x in inputs], axis=-1), separator)
 
@@ -122,17 +122,17 @@ def reduce_join(
     # The axis that is named first changes fastest.
     axes = ops.normalize_axes(reduction_indices, inputs.ndim)[::-1]
     kept = [axis for axis in range(inputs.ndim) if axis not in axes]
-    shape = [inputs.shape[axis] for axis in kept]
-    count = dims.product(inputs.shape[axis] for axis in axes)
+    shape = [inputs.type.shape[axis] for axis in kept]
+    count = dims.product(inputs.type.shape[axis] for axis in axes)
     rows = ops.reshape(ops.permute_dims(inputs, [*kept, *axes]), [*shape, count])
     if keep_dims:
-        shape = [1 if axis in axes else size for axis, size in enumerate(inputs.shape)]
+        shape = [1 if axis in axes else size for axis, size in enumerate(inputs.type.shape)]
     return ops.reshape(_join_last(rows, separator), shape)
 
 
 def _join_last(x: Tensor, separator: bytes) -> Tensor:
     expect_strings(x)
-    return ops.host_call(_join, [x], [(dtypes.string, x.shape[:-1])], separator=separator)[0]
+    return ops.host_call(_join, [x], [(dtypes.string, x.type.shape[:-1])], separator=separator)[0]
 
 
 def _join(x: Array, *, separator: bytes) -> Array:
@@ -146,11 +146,14 @@ def unsorted_segment_join(
 ) -> Tensor:
     expect_strings(inputs)
     (count,) = ops.as_shape([ops.to_dims(scalar(num_segments, "number of segments"))])
-    inner = inputs.shape[segment_ids.ndim :]
+    inner = inputs.type.shape[segment_ids.ndim :]
     message = "The segment ids {} do not fit the first axes of {}.", segment_ids.type, inputs.type
-    rows = ops.conform(inputs, segment_ids.shape + inner, *message)
-    rows = ops.reshape(rows, [segment_ids.size, dims.product(inner)])
-    operands, result = [rows, ops.as_indices(segment_ids)], (dtypes.string, (count, rows.shape[1]))
+    rows = ops.conform(inputs, segment_ids.type.shape + inner, *message)
+    rows = ops.reshape(rows, [segment_ids.type.size, dims.product(inner)])
+    operands, result = (
+        [rows, ops.as_indices(segment_ids)],
+        (dtypes.string, (count, rows.type.shape[1])),
+    )
     (joined,) = ops.host_call(_join_segments, operands, [result], count=count, separator=separator)
     return ops.reshape(joined, [count, *inner])
 
@@ -193,8 +196,8 @@ def fingerprint(data: Tensor, method: Static) -> Tensor:
         raise UnsupportedError(f"The fingerprint method {shown(method)} is not supported.")
     if not data.ndim:
         raise ShapeError("A scalar has no rows to take fingerprints of.")
-    rows = ops.reshape(data, [data.shape[0], dims.product(data.shape[1:])])
-    return ops.host_call(_fingerprint_rows, [rows], [(dtypes.uint8, (data.shape[0], 8))])[0]
+    rows = ops.reshape(data, [data.type.shape[0], dims.product(data.type.shape[1:])])
+    return ops.host_call(_fingerprint_rows, [rows], [(dtypes.uint8, (data.type.shape[0], 8))])[0]
 
 
 def _fingerprint_rows(rows: Array) -> Array:

@@ -11,7 +11,7 @@ from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.primitive import context
 from opweave.core.tensor import Tensor
-from opweave.core.variable import Variable, write
+from opweave.core.variable import Variable, state_variable, write
 from opweave.dtypes import Array, DType
 from opweave.errors import OpweaveError, ShapeError, UnsupportedError
 from opweave.frontends.graph.interpreter import Scope
@@ -24,7 +24,7 @@ from opweave.ir.dims import Shape
 from opweave.ir.types import TensorType
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
     """A handle. `reserved` holds the keys that mark a dense table's empty and deleted buckets."""
 
@@ -35,7 +35,7 @@ class Table:
     reserved: tuple[Hashable, ...] = ()
 
     def batch_shape(self, keys: Tensor) -> Shape:
-        return keys.shape[: keys.ndim - self.key.ndim]
+        return keys.type.shape[: keys.ndim - self.key.ndim]
 
     def key_rows(self, keys: Tensor) -> Tensor:
         rows = _rows(keys, self.batch_shape(keys), self.key)
@@ -61,14 +61,14 @@ class Table:
 def _rows(x: Tensor, batch: Shape, element: TensorType) -> Tensor:
     expect_type(element.dtype, x)
     shape = batch + element.shape
-    x = ops.conform(x, shape, "The table needs the shape {} here, not {}.", shape, x.shape)
+    x = ops.conform(x, shape, "The table needs the shape {} here, not {}.", shape, x.type.shape)
     return ops.reshape(x, [dims.product(batch), element.size])
 
 
 def _variable(scope: Scope, shared_name: str, content: Array) -> Variable:
     assert scope.node is not None
     name = shared_name or scope.node.name
-    key, variable = ("table", name), Variable(Tensor(content), name=name, trainable=False)
+    key, variable = ("table", name), state_variable(Tensor(content), name)
     # An anonymous table is new in each call, unless it is one of the objects that loading makes.
     is_loaded = not scope.depth and (key in scope.resources or context.trace is None)
     if scope.node.op.startswith("Anonymous") and not is_loaded:
@@ -139,7 +139,9 @@ def lookup_table_find(table_handle: Table, keys: Tensor, default_value: Tensor) 
     rows = table_handle.key_rows(keys)
     defaults = _rows(default_value, batch if default_value.ndim > value.ndim else (), value)
     operands = [table_handle.variable.read(), rows, defaults]
-    (found,) = ops.host_call(tables.find, operands, [(value.dtype, (rows.shape[0], value.size))])
+    (found,) = ops.host_call(
+        tables.find, operands, [(value.dtype, (rows.type.shape[0], value.size))]
+    )
     return ops.reshape(found, batch + value.shape)
 
 
@@ -156,7 +158,7 @@ def lookup_table_export(table_handle: Table) -> tuple[Tensor, ...]:
     if table_handle.reserved:
         return matrices
     pairs = zip(matrices, parts, strict=True)
-    return tuple(ops.reshape(x, (x.shape[0], *part.shape)) for x, part in pairs)
+    return tuple(ops.reshape(x, (x.type.shape[0], *part.shape)) for x, part in pairs)
 
 
 @lowers("LookupTableImport", "LookupTableImportV2")

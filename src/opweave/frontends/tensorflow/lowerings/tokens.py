@@ -46,7 +46,7 @@ def _split_operands(input: Tensor, separator: Tensor) -> list[Tensor]:
 
 
 def _tokens(input: Tensor, indices: Tensor, values: Tensor, shape: Tensor) -> Sparse:
-    return sparse(indices, values, with_known(shape, [input.size, None]))
+    return sparse(indices, values, with_known(shape, [input.type.size, None]))
 
 
 def _split_at_any(x: Array, delimiter: Array, *, skip_empty: bool) -> _Parts:
@@ -99,7 +99,7 @@ def string_ngrams(
     return ops.host_call(
         _ngrams,
         [data, data_splits],
-        [(dtypes.string, [None]), (data_splits.dtype, data_splits.shape)],
+        [(dtypes.string, [None]), (data_splits.dtype, data_splits.type.shape)],
         separator=separator,
         widths=tuple(ngram_widths),
         pads=(left_pad, right_pad),

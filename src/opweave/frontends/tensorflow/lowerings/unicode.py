@@ -92,7 +92,7 @@ def unicode_decode(
     splits, codes, offsets = ops.host_call(
         _decode,
         [input],
-        [(dtypes.int64, [input.size + 1]), (dtypes.int32, [None]), (dtypes.int64, [None])],
+        [(dtypes.int64, [input.type.size + 1]), (dtypes.int32, [None]), (dtypes.int64, [None])],
         encoding=_codec(input_encoding),
         policy=_Policy(errors, replacement_char, replace_control_characters),
     )
@@ -131,11 +131,11 @@ def unicode_encode(
     errors: str = "replace",
     replacement_char: int = 0xFFFD,
 ) -> Tensor:
-    ops.require(input_splits.size - 1, "Row splits cannot be empty.")
+    ops.require(input_splits.type.size - 1, "Row splits cannot be empty.")
     return ops.host_call(
         _encode,
         [ops.as_indices(input_values), ops.as_indices(input_splits)],
-        [(dtypes.string, [input_splits.size - 1])],
+        [(dtypes.string, [input_splits.type.size - 1])],
         encoding=_codec(output_encoding),
         policy=_Policy(errors, replacement_char),
     )[0]

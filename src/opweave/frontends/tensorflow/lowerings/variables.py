@@ -30,7 +30,7 @@ class GraphVariable(Variable):
     """A variable of a graph, which has no value until an op assigns one."""
 
     def __init__(self, name: str) -> None:
-        super().__init__(_NO_VALUE, name=name, trainable=False)
+        self._hold(_NO_VALUE, name, trainable=False)
 
     def has_value(self) -> bool:
         return super().read().type != _NO_VALUE.type
@@ -113,7 +113,9 @@ def assign_variable(resource: Variable, value: Tensor, *, validate_shape: bool =
 
 
 def _fitted(value: Tensor, old: Tensor) -> Tensor:
-    return ops.conform(value, old.shape, "A variable of {} cannot take {}.", old.type, value.type)
+    return ops.conform(
+        value, old.type.shape, "A variable of {} cannot take {}.", old.type, value.type
+    )
 
 
 def _accumulate(resource: Variable, value: Tensor, *, combine: Combine) -> None:
@@ -167,9 +169,9 @@ def resource_gather_nd(resource: Variable, indices: Tensor, *, scope: Scope) -> 
 def _scatter_rows(old: Tensor, indices: Tensor, updates: Tensor, how: Any) -> Tensor:
     if not old.ndim:
         raise ShapeError("A scalar variable has no rows to update.")
-    ops.check_indices(indices, old.shape[0])
+    ops.check_indices(indices, old.type.shape[0])
     if not updates.ndim:
-        updates = ops.broadcast_to(updates, indices.shape + old.shape[1:])
+        updates = ops.broadcast_to(updates, indices.type.shape + old.type.shape[1:])
     if how == "subtract":
         return ops.scatter(old, indices, -updates, "add")
     if how == "divide":
@@ -179,10 +181,12 @@ def _scatter_rows(old: Tensor, indices: Tensor, updates: Tensor, how: Any) -> Te
 
 def _divide_rows(old: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """Divide one row at a time: a product of the divisors could overflow where this does not."""
-    rows = ops.reshape(ops.as_indices(indices), [indices.size])
+    rows = ops.reshape(ops.as_indices(indices), [indices.type.size])
     message = "Updates of {} do not fit indices of {}."
-    updates = ops.conform(updates, indices.shape + old.shape[1:], message, updates.type, rows.type)
-    divisors = ops.reshape(updates, [indices.size, *old.shape[1:]])
+    updates = ops.conform(
+        updates, indices.type.shape + old.type.shape[1:], message, updates.type, rows.type
+    )
+    divisors = ops.reshape(updates, [indices.type.size, *old.type.shape[1:]])
     divide = ops.truncate_divide if old.dtype.kind in "iu" else ops.divide
 
     def step(values: Any) -> list[Tensor]:
@@ -191,7 +195,7 @@ def _divide_rows(old: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
         return [turn + 1, ops.scatter(table, row, divide(table[row], divisors[turn]))]
 
     def has_more(values: Any) -> Tensor:
-        return values[0] < indices.size
+        return values[0] < indices.type.size
 
     result = ops.while_loop(has_more, step, [ops.asarray(0), old])[1]
     assert result is not None

@@ -202,7 +202,7 @@ def dynamic_update_slice(x: Operand, update: Operand, starts: Operand) -> Tensor
     def place(whole: Tensor, part: Tensor, axis: int) -> Tensor:
         if axis == whole.ndim:
             return part
-        size, room = part.shape[axis], whole.shape[axis] - part.shape[axis]
+        size, room = part.type.shape[axis], whole.type.shape[axis] - part.type.shape[axis]
         if room == 0:
             return place(whole, part, axis + 1)
         ops.require(room, "The update {} is larger than {}.", part.type, whole.type)

@@ -7,7 +7,7 @@ import numpy as np
 
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.core.variable import Variable, write
+from opweave.core.variable import state_variable, write
 from opweave.errors import DTypeError, OpweaveError
 from opweave.formats.graph import Endpoint, FunctionRef, Node
 from opweave.frontends.graph.interpreter import Scope
@@ -74,7 +74,7 @@ def read_variable(resource: Operand, *, scope: Scope) -> Tensor:
 def assign_variable(resource: Operand, value: Operand, *, scope: Scope) -> None:
     if (handle := _handle(resource)) not in scope.resources:
         empty = np.zeros([0] * value.tensor.ndim, value.dtype)
-        scope.resources[handle] = Variable(Tensor(empty), name=handle.name, trainable=False)
+        scope.resources[handle] = state_variable(Tensor(empty), handle.name)
     write(scope.resources[handle], value.tensor)
 
 

@@ -124,12 +124,12 @@ def detection_post_process(
 ) -> tuple[Tensor, ...]:
     """Return boxes, classes, scores and their count. Rows past the count are zeros."""
     settings = _Settings.read(operator.custom_options)
-    count, width = anchors.tensor.shape[0], scores.tensor.shape[-1]
+    count, width = anchors.tensor.type.shape[0], scores.tensor.type.shape[-1]
     message = "The op takes one image and {} anchors, which {} does not fit.", count
     for x, shape in (
         (anchors.tensor, (count, 4)),
         (scores.tensor, (1, count, width)),
-        (encodings.tensor, (1, count, max(int(encodings.tensor.shape[-1]), 4))),
+        (encodings.tensor, (1, count, max(int(encodings.tensor.type.shape[-1]), 4))),
     ):
         ops.conform(x, shape, *message, x.type)
     if width - settings.num_classes not in (0, 1):

@@ -41,7 +41,7 @@ def _convolve(
 
 
 def _convolution(x: Operand, kernel: Operand, options: dict[str, Any]) -> Product:
-    groups = int(x.tensor.shape[-1]) // int(kernel.tensor.shape[-2])
+    groups = int(x.tensor.type.shape[-1]) // int(kernel.tensor.type.shape[-2])
     strides, dilations = _per_axis(options, "stride"), _per_axis(options, "dilation")
     return lambda a, b: ops.conv(a, b, strides, options["padding"], dilations, groups)
 
@@ -61,7 +61,7 @@ def conv_2d(
 def depthwise_conv_2d(
     x: Operand, filter: Operand, bias: Operand | None = None, *, out: Operand, **options: Any
 ) -> Tensor:
-    _, height, width, filters = filter.tensor.shape
+    _, height, width, filters = filter.tensor.type.shape
     kernel = filter.holding(ops.reshape(filter.tensor, (height, width, 1, filters)))
     return _convolve(_convolution(x, kernel, options), x, kernel, bias, out, options)
 
@@ -76,7 +76,12 @@ def conv_3d(
 def _transposed(shape: Any, options: dict[str, Any]) -> Product:
     strides, dilations = _per_axis(options, "stride"), _per_axis(options, "dilation") or None
     return lambda x, kernel: ops.conv_transpose(
-        x, kernel, ops.as_shape([x.shape[0], *shape[1:]]), strides, options["padding"], dilations
+        x,
+        kernel,
+        ops.as_shape([x.type.shape[0], *shape[1:]]),
+        strides,
+        options["padding"],
+        dilations,
     )
 
 
@@ -102,8 +107,8 @@ def transpose_conv_with_bias(
     if len(operator.custom_options) < 12:
         raise FormatError("The op's options are cut short.")
     code, stride_w, stride_h = struct.unpack_from("<3i", operator.custom_options)
-    filters, *window, _ = filter.tensor.shape
-    batch, *space, _ = x.tensor.shape
+    filters, *window, _ = filter.tensor.type.shape
+    batch, *space, _ = x.tensor.type.shape
     padding = "SAME" if code == 1 else "VALID"
     sizes = [
         size * stride if padding == "SAME" else (size - 1) * stride + span
@@ -130,7 +135,7 @@ def fully_connected(
     if weights_format:
         raise UnsupportedError("Shuffled weights are not supported.")
     weights = _permuted(filter, (1, 0))
-    depth, units = weights.tensor.shape
+    depth, units = weights.tensor.type.shape
     rows = x.holding(ops.reshape(x.tensor, (-1, depth)))
     if x.dtype.kind in "iu":
         sums = integer_sums(ops.matmul, rows, weights, bias, sum_type)
@@ -142,7 +147,7 @@ def fully_connected(
     else:
         sums = real_sums(ops.matmul, rows.tensor, weights, bias, axes=[1], asymmetric=asymmetric)
         result = activate(sums, activation)
-    return ops.reshape(result, (*x.tensor.shape[:-1], units)) if keep_num_dims else result
+    return ops.reshape(result, (*x.tensor.type.shape[:-1], units)) if keep_num_dims else result
 
 
 @lowers("BATCH_MATMUL")

@@ -26,16 +26,18 @@ def _weights(operands: Sequence[Any], norms: Sequence[Any] = ()) -> Weights:
 
 def _run(cell: Any, x: Operand, state: Sequence[Operand], *, backward: bool = False) -> Tensor:
     """Apply a cell along the first axis of x."""
-    steps, batch, depth = x.tensor.shape
+    steps, batch, depth = x.tensor.type.shape
     if len(state) != 2 or not all(isinstance(part.value, Ref) for part in state):
         raise FormatError("The state of an LSTM must be in two variable tensors.")
     message = "The LSTM keeps a state of the shape {}, which does not fit a batch of {}."
     starts = []
     for part, size in zip(state, cell.weights.state_sizes, strict=True):
-        ops.require_equal(part.tensor.size, batch * size, message, part.tensor.shape, batch)
+        ops.require_equal(
+            part.tensor.type.size, batch * size, message, part.tensor.type.shape, batch
+        )
         starts.append(ops.reshape(part.tensor, (batch, size)))
     projected = cell.project(x.holding(ops.reshape(x.tensor, (steps * batch, depth))))
-    projected = ops.reshape(projected, (steps, batch, projected.shape[1]))
+    projected = ops.reshape(projected, (steps, batch, projected.type.shape[1]))
 
     def advance(values: Any) -> Values:
         turn, hidden, memory, outputs = values
@@ -43,11 +45,11 @@ def _run(cell: Any, x: Operand, state: Sequence[Operand], *, backward: bool = Fa
         hidden, memory = cell.step(ops.gather(projected, step, clamp=True), hidden, memory)
         return [turn + 1, hidden, memory, ops.scatter(outputs, step, hidden)]
 
-    outputs = ops.zeros((steps, *starts[0].shape), dtype=starts[0].dtype)
+    outputs = ops.zeros((steps, *starts[0].type.shape), dtype=starts[0].dtype)
     initial = [ops.asarray(0, dtype=dtypes.int64), *starts, outputs]
     ends: Any = ops.while_loop(lambda values: ops.less(values[0], steps), advance, initial)
     for part, value in zip(state, ends[1:3], strict=True):
-        write(part.value.variable, ops.reshape(value, part.tensor.shape))
+        write(part.value.variable, ops.reshape(value, part.tensor.type.shape))
     return ends[3]
 
 

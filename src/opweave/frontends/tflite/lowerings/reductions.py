@@ -34,7 +34,7 @@ def average_pool(x: Operand, *, out: Operand, activation: str, **options: Any) -
     if not x.is_quantized:
         return activate(ops.avg_pool(x.tensor, *window), activation)
     total = ops.astype(ops.sum_pool(ops.astype(x.tensor, dtypes.int32), *window), dtypes.float64)
-    count = ops.sum_pool(ops.full((1, *x.tensor.shape[1:3], 1), 1, dtype=total.dtype), *window)
+    count = ops.sum_pool(ops.full((1, *x.tensor.type.shape[1:3], 1), 1, dtype=total.dtype), *window)
     # Halves round away from zero. The quarter keeps each quotient clear of a whole number.
     nudge = count * 0.5 + 0.25
     mean = (total + ops.where(total < 0, -nudge, nudge)) * (1 / count)
@@ -65,7 +65,7 @@ def mean(x: Operand, axes: Operand, *, out: Operand, keep_dims: bool) -> Tensor:
     along = _axes(x, axes)
     if not x.is_quantized:
         return ops.mean(x.tensor, along, keepdims=keep_dims)
-    count = max(int(dims.product(x.tensor.shape[axis] for axis in along)), 1)
+    count = max(int(dims.product(x.tensor.type.shape[axis] for axis in along)), 1)
     mantissa, exponent = map(int, Multiplier.of(ratio(out, x)))
     # The kernel divides the multiplier by the count, rounding down.
     shift = min(count.bit_length() - 1, 32, 31 + exponent)

@@ -66,5 +66,7 @@ def resize_bilinear(
         return ops.astype(ops.resize_bilinear(image, sizes, grid), x.dtype)
     check_resize(image, sizes)
     fixed = x.dtype.kind == "i"
-    taps = [_taps(int(image.shape[a]), int(sizes[a - 1]), a, grid, fixed=fixed) for a in (1, 2)]
+    taps = [
+        _taps(int(image.type.shape[a]), int(sizes[a - 1]), a, grid, fixed=fixed) for a in (1, 2)
+    ]
     return (_in_fixed_point if fixed else _in_floats)(image, taps)
