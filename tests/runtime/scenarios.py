@@ -1,5 +1,6 @@
 """Checks that need a process of their own: for a pool size, a fork, a signal or a clean heap."""
 
+import ctypes
 import os
 import resource
 import signal
@@ -11,8 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
+from opweave import config
 from opweave.runtime import pool
 from opweave.runtime.code import load
+from opweave.runtime.support import support
 
 JOBS = load(Path(__file__).with_name("jobs.ll").read_text())
 job = JOBS.function("job", release_gil=True)
@@ -30,7 +33,7 @@ def run_job(task, count, *more):
 def meet_all(task="meet"):
     """Hang unless every worker turns up."""
     size = pool.size()
-    assert run_job(task, size, np.array([0, size])) == list(range(size))
+    assert sorted(run_job(task, size, np.array([0, size]))) == list(range(size))
 
 
 def in_background(function, *arguments):
@@ -85,6 +88,44 @@ def concurrent_callers():
     assert [len(threads) for threads in results] == list(range(2000))
 
 
+def callers_share_workers():
+    # One caller holds itself and a worker. The other hangs unless it gets a worker too.
+    gate = np.array([0, 1000])
+    blocked = in_background(run_job, "meet", 2, gate)
+    while gate[0] < 2:
+        time.sleep(0.001)
+    for _ in range(20):
+        assert len(set(run_job("meet", 2, np.array([0, 2])))) == 2
+    gate[1] = 0
+    blocked.join()
+
+
+def changing_thread_count():
+    set_threads = ctypes.CFUNCTYPE(None, ctypes.c_int64)(support().exports["ow_set_threads"])
+    threads = ctypes.CFUNCTYPE(ctypes.c_int64)(support().exports["ow_threads"])
+    for count in [3, 1, 2, 3, 2]:
+        set_threads(count)
+        assert threads() == count
+        assert sorted(run_job("meet", count, np.array([0, count]))) == list(range(count))
+        assert max(run_job("record", 10_000)) < count
+    for text, count in [("7", 7), ("100000", config.MAX_THREADS)]:
+        os.environ["OPWEAVE_THREADS"] = text
+        set_threads(0)
+        assert threads() == count
+    del os.environ["OPWEAVE_THREADS"]
+    set_threads(0)
+    assert config.thread_count() <= threads() <= os.cpu_count()
+
+
+def affinity_is_restored():
+    # With more threads than cores, callers often lend theirs to a preempted worker.
+    cores = set(sorted(os.sched_getaffinity(0))[:2])
+    os.sched_setaffinity(0, cores)
+    for _ in range(100):
+        meet_all()
+    assert all(os.sched_getaffinity(int(task)) >= cores for task in os.listdir("/proc/self/task"))
+
+
 def lazy_workers():
     before = len(os.listdir("/proc/self/task"))
     for count, workers in [(1, 0), (2, 1), (100, 3), (100, 3)]:
@@ -121,6 +162,7 @@ def fork_during_a_job():
     in_child(meet_all)
     gate[1] = 0
     blocked.join()
+    time.sleep(0.01)  # The pool keeps a core for each recent caller.
     meet_all()
 
 

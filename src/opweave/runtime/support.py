@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from opweave import config
 from opweave.errors import CancelledError, UnsupportedError
 from opweave.runtime import cancel, pool
 from opweave.runtime.compiler import LLVM_LOCK, host_machine
@@ -21,14 +20,13 @@ _SOURCES = (
     "imports",
     "clock",
     "interrupt",
-    "pool",
     "scratch",
     "trampoline",
     "front",
     "narrow_floats",
 )
 _EXPORTS = (
-    "ow_parallel",
+    *pool.EXPORTS,
     "ow_cancelled",
     "ow_interrupted",
     "ow_clock",
@@ -39,12 +37,6 @@ _EXPORTS = (
     "__truncsfbf2",
     "__truncdfbf2",
 )
-# On ARM `yield` takes no time at all, whereas `isb` waits about as long as x86's `pause`.
-_SPIN_HINTS = {
-    "x86_64": "call void @llvm.x86.sse2.pause()",
-    "aarch64": "call void @llvm.aarch64.isb(i32 15)",
-    "arm64": "call void @llvm.aarch64.isb(i32 15)",
-}
 # Where trampoline.ll expects the fields of NumPy's PyArrayObject, after the object header.
 _DATA_OFFSET = 0
 _FLAGS_OFFSET = 48
@@ -61,8 +53,7 @@ class Support:
         _check_array_layout()
         self._library = Library(source(host_machine().triple), {})
         self.exports = {name: self._library.address(name) for name in _EXPORTS}
-        self._set("pool_size", pool.size())
-        self._set("alone_key", pool.ALONE_KEY)
+        pool.configure(self._library.address)
         self._set("clock_id", time.CLOCK_MONOTONIC)
         self._set("main_thread", threading.main_thread().ident or 0)
         self._set("cancel_key", cancel.KEY)
@@ -71,7 +62,6 @@ class Support:
         self._set("none", id(None))
         self._set("array_type", id(np.ndarray))
         self._set("array_copy", id(np.ndarray.copy))
-        self._reset_pool = ctypes.PYFUNCTYPE(None)(self._library.address("reset_pool"))
         os.register_at_fork(after_in_child=self._after_fork)
 
     def builtin(self, entry: int, owner: object, *, release_gil: bool) -> Callable[..., int]:
@@ -86,7 +76,6 @@ class Support:
         ctypes.c_uint64.from_address(self._library.address(name)).value = value
 
     def _after_fork(self) -> None:
-        self._reset_pool()
         self._set("main_thread", threading.get_ident())
 
 
@@ -100,8 +89,7 @@ def source(triple: str) -> str:
     """Return the support code as one module for an architecture."""
     folder = Path(__file__).with_name("native")
     text = "\n".join((folder / f"{name}.ll").read_text(encoding="utf-8") for name in _SOURCES)
-    hint = _SPIN_HINTS.get(triple.partition("-")[0], "")
-    return text.replace("$SPIN_HINT", hint).replace("$MAX_THREADS", str(config.MAX_THREADS))
+    return text + pool.source(triple)
 
 
 @functools.cache

@@ -1,5 +1,5 @@
 ; What the support code takes from CPython and the C library. support.py joins the files of this
-; folder into one module, for 64-bit Linux or macOS, and fills in the words that start with "$".
+; folder into one module, for 64-bit Linux or macOS.
 
 @PyExc_TypeError = external global ptr
 @PyLong_Type = external global i8
@@ -20,13 +20,7 @@ declare ptr @PyLong_FromLongLong(i64)
 declare void @PyMem_Free(ptr)
 declare ptr @PyMem_Malloc(i64)
 declare ptr @PyObject_CallOneArg(ptr, ptr)
-declare i32 @PyThread_acquire_lock(ptr, i32)
-declare ptr @PyThread_allocate_lock()
-declare i64 @PyThread_get_stacksize()
 declare i64 @PyThread_get_thread_ident()
-declare void @PyThread_release_lock(ptr)
-declare i32 @PyThread_set_stacksize(i64)
-declare i64 @PyThread_start_new_thread(ptr, ptr)
 declare ptr @PyDict_New()
 declare i32 @PyDict_SetItem(ptr, ptr, ptr)
 declare i32 @PyObject_RichCompareBool(ptr, ptr, i32)
@@ -38,9 +32,7 @@ declare i32 @PyType_IsSubtype(ptr, ptr)
 declare void @Py_DecRef(ptr)
 
 declare i32 @clock_gettime(i32, ptr)
-declare i32 @sched_yield()
 declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
 declare i32 @pthread_key_create(ptr, ptr)
-declare ptr @pthread_getspecific(i64)
 declare i32 @pthread_setspecific(i64, ptr)
