@@ -3,7 +3,8 @@
     python scripts/checks/check_keras.py export FOLDER [NAME ...]      (needs TensorFlow; slow)
     python scripts/checks/check_keras.py check FOLDER [NAME ...]
 
-`export` skips the models that FOLDER already has.
+`export` skips the models that FOLDER already has. With KERAS_BACKEND=jax in the environment it
+writes each as an XlaCallModule, but for the cases that Keras cannot export there.
 """
 
 import argparse

@@ -251,7 +251,7 @@ def fit(layer, example):
     layer(example)
     for weight in layer.trainable_weights:
         if np.ptp(weight.numpy()) == 0:
-            weight.assign_add(random.normal(0, 0.1, weight.shape))
+            weight.assign_add(random.normal(0, 0.1, weight.shape).astype(weight.dtype))
     norms = [x for x in getattr(layer, "layers", []) if isinstance(x, layers.BatchNormalization)]
     for norm in norms:
         norm.momentum = 0.0
@@ -284,9 +284,12 @@ def export(name, folder, batches):
     archive = keras.export.ExportArchive()
     archive.track(layer)
     signature = [tf.nest.map_structure(batched_spec, example)]
-    function = tf.function(serve, input_signature=signature)
-    function.get_concrete_function()
-    archive.add_endpoint("serving_default", function)
+    if keras.backend.backend() == "jax":
+        function = archive.add_endpoint("serving_default", serve, signature)
+    else:
+        function = tf.function(serve, input_signature=signature)
+        function.get_concrete_function()
+        archive.add_endpoint("serving_default", function)
     archive.write_out(str(folder / "saved_model"), verbose=False)
     arrays = {}
     for batch in batches:
