@@ -1,0 +1,1 @@
+"""Lowering StableHLO to primitives, for `XlaCallModule` and for TFLite's `STABLEHLO_*` ops."""

@@ -1,0 +1,87 @@
+"""Loops, branches, tuples, tokens, assertions, and calls back into TensorFlow."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from opweave import operations as ops
+from opweave.core.tensor import Tensor
+from opweave.frontends.hlo.registry import Body, lowers, materialize
+from opweave.frontends.hlo.sizes import assertion_message
+
+
+@lowers("while")
+def while_(*initial: Tensor, regions: Sequence[Body]) -> list[Tensor]:
+    test, body = regions
+    # Open dimensions pass through a loop as values. Seen from outside, they stay dimensions.
+    changing = [place for place in range(len(initial)) if place not in body.unchanged]
+
+    def whole(values: Sequence[Any]) -> list[Tensor]:
+        current = dict(zip(changing, values, strict=True))
+        return [current.get(place, x) for place, x in enumerate(initial)]
+
+    def advance(values: Sequence[Any]) -> list[Tensor]:
+        results = body(*whole(values))
+        message = "A loop's value changes from {} to {}."
+        pairs = ((initial[place], results[place]) for place in changing)
+        return [ops.conform(y, x.type.shape, message, x.type, y.type) for x, y in pairs]
+
+    starts = [initial[place] for place in changing]
+    return whole(ops.while_loop(lambda values: ops.reshape(test(*whole(values))[0], ()), advance, starts))
+
+
+@lowers("case")
+def case(index: Tensor, *, regions: Sequence[Body]) -> list[Any]:
+    return list(ops.switch(ops.reshape(index, ()), regions))
+
+
+@lowers("if")
+def if_(predicate: Tensor, *, regions: Sequence[Body]) -> list[Any]:
+    return list(ops.cond(predicate, *regions))
+
+
+@lowers("map")
+def map_(*operands: Tensor, regions: Sequence[Body]) -> Tensor:
+    return ops.broadcast_to(regions[0](*operands)[0], operands[0].type.shape)
+
+
+@lowers("tuple")
+def tuple_(*elements: Any) -> tuple[Any, ...]:
+    return elements
+
+
+@lowers("get_tuple_element")
+def get_tuple_element(elements: tuple[Any, ...], *, index: int) -> Any:
+    return materialize(elements[index])
+
+
+@lowers("create_token", "after_all")
+def token(*_: Tensor) -> Tensor:
+    """Effects happen in the order of their instructions, so a token carries nothing."""
+    return ops.asarray(False)
+
+
+@lowers(
+    "optimization_barrier",
+    "sdy.sharding_constraint",
+    "@Sharding",
+    "@LayoutConstraint",
+    "@annotate_device_placement",
+    "@xla.sdy.FuncResultSharding",
+)
+def identity(*operands: Any) -> list[Any]:
+    return list(operands)
+
+
+@lowers("@shape_assertion")
+def shape_assertion(holds: Tensor, *details: Tensor, attrs: Mapping[str, Any]) -> list[Tensor]:
+    ops.check(holds, assertion_message(attrs, len(details)), *details)
+    return []
+
+
+@lowers("@tf.call_tf_function")
+def call_tf_function(
+    *operands: Tensor, attrs: Mapping[str, Any], call_back: Callable[..., list[Tensor]]
+) -> list[Tensor]:
+    settings = attrs["tf.backend_config"]
+    tokens = int(settings.get("has_token_input_output", False))
+    return [*operands[:tokens], *call_back(settings["called_index"], operands[tokens:])]

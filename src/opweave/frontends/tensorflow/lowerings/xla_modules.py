@@ -1,0 +1,37 @@
+"""`XlaCallModule`, the one op of a model that JAX exported: a StableHLO module and its arguments."""
+
+from collections.abc import Sequence
+
+from opweave import operations as ops
+from opweave.core.tensor import Tensor
+from opweave.errors import UnsupportedError
+from opweave.formats.graph import FunctionRef
+from opweave.formats.stablehlo import read_module
+from opweave.frontends.tensorflow.interpreter import Scope
+from opweave.frontends.tensorflow.registry import lowers
+
+
+@lowers("XlaCallModule")
+def xla_call_module(
+    args: list[Tensor],
+    *,
+    module: bytes,
+    platforms: Sequence[bytes] = (),
+    function_list: Sequence[FunctionRef] = (),
+    dim_args_spec: Sequence[bytes] = (),
+    scope: Scope,
+) -> list[Tensor]:
+    from opweave.frontends.hlo.interpreter import call_main
+
+    functions = read_module(module)
+    # Before its arguments, a module may take the number of its platform and some of their sizes.
+    leading = [platforms.index(b"CPU") if b"CPU" in platforms else 0] * (len(platforms) > 1)
+    sources = (map(int, spec.split(b".")) for spec in dim_args_spec)
+    sizes = [*leading, *(args[place].type.shape[axis] for place, axis in sources)]
+    pairs = zip(sizes, functions["main"].argument_types, strict=False)
+    numbers = [ops.from_dims(size, type.dtype) for size, type in pairs if type.dtype]
+
+    def call_back(number: int, arguments: Sequence[Tensor]) -> list[Tensor]:
+        return scope.call(function_list[number], arguments)
+
+    return call_main(functions, [*numbers, *args], call_back)
