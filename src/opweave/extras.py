@@ -10,6 +10,7 @@ _MODULES = {
     "pjrt": ("jax",),
     "serve": ("defusedxml", "grpc", "orjson", "prometheus_client", "starlette", "uvicorn"),
     "sql": ("lark", "pyarrow"),
+    "stablehlo": ("jaxlib",),
 }
 
 

@@ -1,4 +1,4 @@
-"""StableHLO's bytecode to plain records. jaxlib's MLIR bindings do the parsing, and nothing else."""
+"""StableHLO's bytecode to plain records. jaxlib's MLIR bindings only parse it."""
 
 import functools
 import re
@@ -197,7 +197,9 @@ class _Reader:
             return {each.name: self._attribute(each.attr) for each in attribute}
         if isinstance(attribute, ir.StringAttr):
             return attribute.value_bytes.decode(errors="replace")
-        if isinstance(attribute, ir.IntegerAttr | ir.FloatAttr | ir.BoolAttr | ir.FlatSymbolRefAttr):
+        if isinstance(
+            attribute, ir.IntegerAttr | ir.FloatAttr | ir.BoolAttr | ir.FlatSymbolRefAttr
+        ):
             return attribute.value
         member = re.fullmatch(r"#\w+<\w+ (\w+)>", str(attribute))  # Of an enum.
         return member[1] if member else None
@@ -223,4 +225,6 @@ def _bfloat16_elements(text: str, dtype: DType) -> Array:
     if content.startswith('"'):
         return np.frombuffer(bytes.fromhex(content[3:-1]), dtype)
     words = re.findall(r"[^\[\], ]+", content)
-    return np.array([np.uint16(int(w, 16)).view(dtype) if "x" in w else float(w) for w in words], dtype)
+    return np.array(
+        [np.uint16(int(w, 16)).view(dtype) if "x" in w else float(w) for w in words], dtype
+    )

@@ -17,7 +17,7 @@ An attribute annotated `str` is decoded, and one whose name is a Python keyword 
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias, TypeVar
@@ -30,6 +30,7 @@ from opweave.frontends.graph.schemas import find_schema
 
 Static: TypeAlias = Annotated[Any, "static"]
 Sizes: TypeAlias = Annotated[Any, "sizes"]
+Lacks: TypeAlias = Callable[[Mapping[str, Any]], Iterable[str]]
 F = TypeVar("F", bound=Callable[..., Any])
 
 REGISTRY: dict[str, "Op"] = {}
@@ -44,17 +45,22 @@ class Ref:
     variable: Variable
 
 
-def lowers(*names: str, outputs: Sequence[str] = ()) -> Callable[[F], F]:
+def lowers(
+    *names: str, outputs: Sequence[str] = (), extra: str | None = None, lacks: Lacks | None = None
+) -> Callable[[F], F]:
     """Register a function as the lowering of these ops.
 
     It returns one value, or a list for an output that is a list. An op with several outputs gives
     their TensorFlow names as `outputs`, and returns a tuple with an entry for each.
+
+    A model is refused as it loads if `extra` is not installed, or if `lacks`, given a node's
+    attributes, names anything inside the node that is not supported.
     """
 
     def register(function: F) -> F:
         for name in names:
             assert name not in REGISTRY, name
-            REGISTRY[name] = Op(name, function, tuple(outputs))
+            REGISTRY[name] = Op(name, function, tuple(outputs), extra, lacks)
         return function
 
     return register
@@ -83,6 +89,8 @@ class Op:
     name: str
     function: Callable[..., Any]
     outputs: tuple[str, ...]
+    extra: str | None = None
+    lacks: Lacks | None = None
 
     @functools.cached_property
     def _parameters(self) -> list[inspect.Parameter]:

@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from opweave import config
+from opweave import config, extras
+from opweave.core.primitive import origin
 from opweave.errors import UnsupportedError
 from opweave.formats.graph import Endpoint, Function, FunctionRef, Node
 from opweave.frontends.graph.frames import functionalize_body
@@ -61,12 +62,17 @@ class Survey:
         return list({id(node): node for body in bodies for node in body.nodes}.values())
 
     def unsupported(self, nodes: Iterable[Node], *, restoring: bool = False) -> list[Node]:
-        return [
-            node
-            for node in nodes
-            if (node.op not in REGISTRY and node.op not in self._functions)
-            or (node.op == "RestoreV2" and not restoring)
-        ]
+        """What is lacking inside a node is returned as a node of the same name."""
+        found = []
+        for node in nodes:
+            if (op := REGISTRY.get(node.op)) is None:
+                found += [node] * (node.op not in self._functions)
+            elif _lacks_extra(node.op) or (node.op == "RestoreV2" and not restoring):
+                found.append(node)
+            elif op.lacks:
+                with origin(node.name):
+                    found += [Node(node.name, part) for part in op.lacks(node.attrs)]
+        return found
 
     def _body(
         self, nodes: Sequence[Node], fetches: Sequence[Endpoint] | None, callers: tuple[int, ...]
@@ -114,6 +120,18 @@ class Survey:
                         yield find_function(self._functions, item)
 
 
+def _lacks_extra(op: str) -> str | None:
+    extra = REGISTRY[op].extra if op in REGISTRY else None
+    return None if extra is None or extras.is_installed(extra) else extra
+
+
+def reason(op: str) -> str:
+    """Say why an op that a survey found is not supported."""
+    if extra := _lacks_extra(op):
+        return f'it needs opweave[{extra}]; in a clone, pip install ".[{extra}]"'
+    return REFUSED.get(op, "not implemented")
+
+
 def refusal(nodes: Iterable[Node]) -> UnsupportedError:
     """Return the error that names the op of every one of these nodes."""
     by_op: dict[str, list[str]] = {}
@@ -122,7 +140,7 @@ def refusal(nodes: Iterable[Node]) -> UnsupportedError:
     lines = ["The model needs ops that are not supported:"]
     for op, names in sorted(by_op.items()):
         others = f" and {len(names) - 1} more" if len(names) > 1 else ""
-        reason = f": {REFUSED[op]}" if op in REFUSED else ""
-        lines.append(f"  {op}, at node {names[0]!r}{others}{reason}")
+        why = f": {reason(op)}" if op in REFUSED or op in REGISTRY else ""
+        lines.append(f"  {op}, at node {names[0]!r}{others}{why}")
     lines.append("Cut them off by naming inputs or outputs, or supply them with ow.register_op.")
     return UnsupportedError("\n".join(lines))

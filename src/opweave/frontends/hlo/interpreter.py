@@ -1,5 +1,6 @@
 """Applying the lowerings of a module's instructions in order, eagerly or under a trace."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -40,7 +41,7 @@ def unsupported(functions: Mapping[str, Region]) -> set[str]:
 
     if visit("main", 0) > MAX_INLINED_INSTRUCTIONS:
         raise UnsupportedError(
-            f"With its calls written out, a StableHLO module has over {MAX_INLINED_INSTRUCTIONS:,} ops."
+            f"With its calls written out, a module has over {MAX_INLINED_INSTRUCTIONS:,} ops."
         )
     return missing
 
@@ -80,7 +81,25 @@ def _as_declared(x: Tensor, type: Type) -> Tensor:
         raise DTypeError(message.format(x.type))
     ops.require_equal(x.ndim, len(type.shape), message, x.type)
     pairs = zip(x.type.shape, type.shape, strict=True)
-    return ops.conform(x, [size if wanted is None else wanted for size, wanted in pairs], message, x.type)
+    return ops.conform(
+        x, [size if wanted is None else wanted for size, wanted in pairs], message, x.type
+    )
+
+
+def _with_slice_sizes(region: Region) -> Iterator[Instruction]:
+    """Give `real_dynamic_slice` a fifth operand: its extent, where its limits are starts plus that.
+
+    The extent is then made of dimensions, even if the starts depend on the data.
+    """
+    sums: dict[int, tuple[int, ...]] = {}
+    for instruction in region.instructions:
+        operands = instruction.operands
+        if instruction.op == "add":
+            sums[instruction.results[0]] = operands
+        elif instruction.op == "real_dynamic_slice" and operands[1] in sums.get(operands[2], ()):
+            extent = sum(sums[operands[2]]) - operands[1]
+            instruction = dataclasses.replace(instruction, operands=(*operands, extent))
+        yield instruction
 
 
 class _Interpreter:
@@ -90,7 +109,7 @@ class _Interpreter:
     def run(self, region: Region, values: dict[int, Any], arguments: Sequence[Any]) -> list[Any]:
         """`values` has those around the region, and gains its own."""
         values.update(zip(region.arguments, arguments, strict=True))
-        for instruction in region.instructions:
+        for instruction in _with_slice_sizes(region):
             results = self._apply(instruction, [values[n] for n in instruction.operands], values)
             values.update(zip(instruction.results, results, strict=True))
         return [values[n] for n in region.results]

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
+from opweave.frontends.graph.registry import REGISTRY, F
 from opweave.frontends.hlo import sizes
-from opweave.frontends.tensorflow.registry import REGISTRY, F
 from opweave.ir.dims import Shape
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from opweave import dtypes
 from opweave.formats.graph import Node
-from opweave.frontends.graph.survey import REFUSED
+from opweave.frontends.graph.survey import reason
 from opweave.frontends.interface import Summary
 from opweave.frontends.tensorflow.lowerings.variables import VARIABLE_OPS
 from opweave.frontends.tensorflow.plan import make_plan
@@ -22,7 +22,7 @@ def summarise(source: Source, selection: Selection) -> Summary:
         outputs={name: terminal.port.spec for name, terminal in selection.outputs.items()},
         parameters=sum(_parameter_counts(plan.call.needed)),
         ops=dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
-        unsupported={op: REFUSED.get(op, "not implemented") for op in missing},
+        unsupported={op: reason(op) for op in missing},
     )
 
 

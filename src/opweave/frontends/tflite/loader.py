@@ -17,7 +17,7 @@ from opweave.errors import OpweaveError, UnsupportedError, quoted, suggest
 from opweave.formats.graph import Endpoint, Function, Node
 from opweave.formats.tflite import LiteModel, Signature, TensorInfo, read_tflite
 from opweave.frontends.graph.interpreter import schedule
-from opweave.frontends.graph.survey import REFUSED, Survey, refusal
+from opweave.frontends.graph.survey import Survey, reason, refusal
 from opweave.frontends.interface import Choice, ModelFile, Summary
 from opweave.frontends.tflite.graph import build_body
 from opweave.frontends.tflite.quantized import dequantize, quantize
@@ -115,7 +115,7 @@ class Plan:
             outputs=self._output_specs(floats=False),
             parameters=sum(math.prod(info.shape or ()) for info in _weights(self._needed)),
             ops=dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
-            unsupported={op: REFUSED.get(op, "not implemented") for op in missing},
+            unsupported={op: reason(op) for op in missing},
             tensors=self.tensors,
         )
 

@@ -26,7 +26,9 @@ def while_(*initial: Tensor, regions: Sequence[Body]) -> list[Tensor]:
         return [ops.conform(y, x.type.shape, message, x.type, y.type) for x, y in pairs]
 
     starts = [initial[place] for place in changing]
-    return whole(ops.while_loop(lambda values: ops.reshape(test(*whole(values))[0], ()), advance, starts))
+    return whole(
+        ops.while_loop(lambda values: ops.reshape(test(*whole(values))[0], ()), advance, starts)
+    )
 
 
 @lowers("case")

@@ -24,7 +24,9 @@ _DIRECT: dict[str, Callable[..., Tensor]] = {
     "exponential": ops.exp,
     "exponential_minus_one": ops.expm1,
     "floor": ops.floor,
-    "imag": lambda x: tensorflow_op("Imag", x) if x.dtype.kind == "c" else ops.zeros((), dtype=x.dtype),
+    "imag": lambda x: (
+        tensorflow_op("Imag", x) if x.dtype.kind == "c" else ops.zeros((), dtype=x.dtype)
+    ),
     "is_finite": lambda x: ops.less(ops.abs(x), np.inf),
     "log": ops.log,
     "log_plus_one": ops.log1p,
@@ -52,7 +54,19 @@ def _like_tensorflow(name: str) -> Callable[..., Tensor]:
 
 lowers("rsqrt", elementwise=True)(_like_tensorflow("Rsqrt"))
 # JAX keeps these whole: as composites or custom calls, and in old modules as ops of CHLO.
-for _name in ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh", "Tan", "Erf", "Erfc"):
+for _name in (
+    "Acos",
+    "Acosh",
+    "Asin",
+    "Asinh",
+    "Atan",
+    "Atanh",
+    "Cosh",
+    "Sinh",
+    "Tan",
+    "Erf",
+    "Erfc",
+):
     _names = f"chlo.{_name.lower()}", f"@mhlo.{_name.lower()}"
     lowers(*_names, elementwise=True)(_like_tensorflow(_name))
 
@@ -126,7 +140,9 @@ def cbrt(x: Tensor) -> Tensor:
 @lowers("round_nearest_afz", elementwise=True)
 def round_away(x: Tensor) -> Tensor:
     nearest = ops.round(x)
-    return ops.where(ops.equal(ops.abs(x - nearest), 0.5), ops.stop_gradient(x + 0.5 * sign(x)), nearest)
+    return ops.where(
+        ops.equal(ops.abs(x - nearest), 0.5), ops.stop_gradient(x + 0.5 * sign(x)), nearest
+    )
 
 
 @lowers("convert", elementwise=True)

@@ -14,12 +14,19 @@ from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
 from opweave.primitives import elementwise as p
 
-_SCATTERS: dict[Any, Any] = {p.ADD: "add", p.MULTIPLY: "multiply", p.MAXIMUM: "max", p.MINIMUM: "min"}
+_SCATTERS: dict[Any, Any] = {
+    p.ADD: "add",
+    p.MULTIPLY: "multiply",
+    p.MAXIMUM: "max",
+    p.MINIMUM: "min",
+}
 
 
 def _require_fit(sizes: Sequence[Dim], shape: Shape) -> None:
     for size, limit in zip(sizes, shape, strict=True):
-        ops.require(limit - size, "A window of the shape {} does not fit in {}.", tuple(sizes), shape)
+        ops.require(
+            limit - size, "A window of the shape {} does not fit in {}.", tuple(sizes), shape
+        )
 
 
 def _places(start: Tensor, size: Dim, limit: Dim) -> Tensor:
@@ -48,9 +55,15 @@ def dynamic_slice(x: Tensor, *starts: Tensor, slice_sizes: Sequence[Dim]) -> Ten
 
 
 @lowers("real_dynamic_slice")
-def real_dynamic_slice(x: Tensor, starts: Tensor, limits: Tensor, strides: Tensor, *, sizes: Any = None) -> Tensor:
-    if sizes is not None:
-        return dynamic_slice(x, *(starts[axis] for axis in range(x.ndim)), slice_sizes=ops.to_dims(sizes))
+def real_dynamic_slice(
+    x: Tensor, starts: Tensor, limits: Tensor, strides: Tensor, extent: Tensor | None = None
+) -> Tensor:
+    if extent is not None:
+        sizes = ops.to_dims(extent)
+        x = dynamic_slice(x, *(starts[axis] for axis in range(x.ndim)), slice_sizes=sizes)
+        return slice_(
+            x, start_indices=[0] * x.ndim, limit_indices=sizes, strides=ops.to_dims(strides)
+        )
     first, last, steps = map(ops.to_dims, (starts, limits, strides))
     return slice_(x, start_indices=first, limit_indices=last, strides=steps)
 
@@ -86,7 +99,9 @@ def _starts(
     starts = {axis: indices[..., place] for place, axis in enumerate(axes)}
     for axis, along in batching.items():
         along -= along > vector_axis
-        starts[axis] = ops.reshape(ops.iota(batch[along]), [n if at == along else 1 for at, n in enumerate(batch)])
+        starts[axis] = ops.reshape(
+            ops.iota(batch[along]), [n if at == along else 1 for at, n in enumerate(batch)]
+        )
     return batch, starts
 
 
@@ -96,7 +111,9 @@ def _rows(starts: Mapping[int, Tensor], sizes: Sequence[Dim], shape: Shape, batc
     for place, (axis, start) in enumerate(starts.items()):
         places = ops.reshape(start, (*start.type.shape, *[1] * len(window)))
         if sizes[axis] != 1:
-            places += ops.reshape(ops.iota(sizes[axis]), [sizes[axis], *[1] * (len(window) - place - 1)])
+            places += ops.reshape(
+                ops.iota(sizes[axis]), [sizes[axis], *[1] * (len(window) - place - 1)]
+            )
         rows = ops.multiply(rows, shape[axis]) + places if place else places
     return ops.broadcast_to(rows, (*batch, *window))
 
@@ -131,12 +148,17 @@ def gather(
     for axis in starts.keys() - batching.keys():
         starts[axis] = ops.clip(starts[axis], 0, shape[axis] - window[axis])
     order = [*starts, *others]
-    taken = ops.gather(_as_rows(x, order, len(starts)), _rows(starts, window, shape, batch), clamp=True)
+    taken = ops.gather(
+        _as_rows(x, order, len(starts)), _rows(starts, window, shape, batch), clamp=True
+    )
     kept = [axis for axis in order if axis not in (*collapsed_slice_dims, *batching)]
     taken = ops.reshape(taken, (*batch, *(window[axis] for axis in kept)))
     offsets = dict(zip(offset_dims, sorted(kept), strict=True))
     leading = iter(range(len(batch)))
-    sources = [len(batch) + kept.index(offsets[at]) if at in offsets else next(leading) for at in range(taken.ndim)]
+    sources = [
+        len(batch) + kept.index(offsets[at]) if at in offsets else next(leading)
+        for at in range(taken.ndim)
+    ]
     return ops.permute_dims(taken, sources)
 
 
@@ -163,8 +185,12 @@ def scatter(
     _require_fit([size if axis in sources else 0 for axis, size in enumerate(window)], shape)
     inside, zero = ops.full(batch, True), ops.zeros((), dtype=dtypes.int64)
     for axis in scattered_dims_to_operand_dims:
-        inside &= ops.less_equal(0, starts[axis]) & ops.less_equal(starts[axis], shape[axis] - window[axis])
-    starts = {axis: starts.get(axis, zero) for axis, size in enumerate(shape) if window[axis] != size}
+        inside &= ops.less_equal(0, starts[axis]) & ops.less_equal(
+            starts[axis], shape[axis] - window[axis]
+        )
+    starts = {
+        axis: starts.get(axis, zero) for axis, size in enumerate(shape) if window[axis] != size
+    }
     order = [*starts, *(axis for axis in range(len(shape)) if axis not in starts)]
     inside = ops.reshape(inside, (*batch, *[1] * len(starts)))
     rows = ops.reshape(ops.where(inside, _rows(starts, window, shape, batch), -1), [-1])
@@ -175,10 +201,14 @@ def scatter(
     changes = [ops.reshape(ops.permute_dims(x, update_order), row_shape) for x in updates]
     results = combine_rows(tables, rows, changes, regions[0])
     restore = [order.index(axis) for axis in range(len(shape))]
-    return [ops.permute_dims(ops.reshape(x, [shape[axis] for axis in order]), restore) for x in results]
+    return [
+        ops.permute_dims(ops.reshape(x, [shape[axis] for axis in order]), restore) for x in results
+    ]
 
 
-def combine_rows(tables: list[Tensor], rows: Tensor, changes: list[Tensor], body: Body) -> list[Tensor]:
+def combine_rows(
+    tables: list[Tensor], rows: Tensor, changes: list[Tensor], body: Body
+) -> list[Tensor]:
     if len(tables) == 1:
         if bodies.formula(body, [tables[0].dtype] * 2) == (1,):
             return [ops.scatter(tables[0], rows, changes[0])]

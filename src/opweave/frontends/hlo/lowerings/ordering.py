@@ -14,11 +14,16 @@ from opweave.ir import dims
 def sort(*xs: Tensor, regions: Sequence[Body], dimension: int = -1) -> list[Tensor]:
     """The sort is always stable."""
     axis, shape = ops.normalize_axis(dimension, xs[0].ndim), xs[0].type.shape
-    moved = [ops.moveaxis(ops.conform(x, shape, "The operands of a sort differ in shape."), axis, -1) for x in xs]
+    moved = [
+        ops.moveaxis(ops.conform(x, shape, "The operands of a sort differ in shape."), axis, -1)
+        for x in xs
+    ]
     *leading, size = shape = moved[0].type.shape
     order = _order(list(map(ops.stop_gradient, moved)), regions[0])
     places = ops.reshape(ops.multiply(ops.iota(dims.product(leading)), size), (*leading, 1)) + order
-    return [ops.moveaxis(ops.gather(ops.reshape(x, [-1]), places, clamp=True), -1, axis) for x in moved]
+    return [
+        ops.moveaxis(ops.gather(ops.reshape(x, [-1]), places, clamp=True), -1, axis) for x in moved
+    ]
 
 
 def _order(keys: list[Tensor], is_less: Body) -> Tensor:
@@ -37,12 +42,18 @@ def _order(keys: list[Tensor], is_less: Body) -> Tensor:
         half, distance, *mine = values
         partners = places ^ ops.where(ops.equal(distance, half), 2 * half - 1, distance)
         theirs = [ops.gather(x, partners, -1, clamp=True) for x in mine]
-        stays_first = precedes(mine, theirs) | ~precedes(theirs, mine) & ops.less(mine[0], theirs[0])
+        stays_first = precedes(mine, theirs) | ~precedes(theirs, mine) & ops.less(
+            mine[0], theirs[0]
+        )
         swaps = (stays_first ^ ops.less(places, partners)) & ops.less(partners, size)
         is_merged = ops.equal(distance, 1)
         half = ops.where(is_merged, 2 * half, half)
         distance = ops.where(is_merged, half, ops.bitwise_right_shift(distance, 1))
-        return [half, distance, *(ops.where(swaps, y, x) for x, y in zip(mine, theirs, strict=True))]
+        return [
+            half,
+            distance,
+            *(ops.where(swaps, y, x) for x, y in zip(mine, theirs, strict=True)),
+        ]
 
     one = ops.asarray(1, dtype=dtypes.int64)
     initial = [one, one, ops.broadcast_to(places, shape), *keys]

@@ -87,13 +87,17 @@ def convolution(
         x = ops.reshape(x, (size, *space, batch_group_count * channels))
     given = np.array(padding if open_padding is None else ops.to_dims(open_padding), object)
     widths = given.reshape(rank, 2).tolist() if given.size else [[0, 0]] * rank
-    strides, spacing, dilations = (list(each) or [1] * rank for each in (window_strides, lhs_dilation, rhs_dilation))
+    strides, spacing, dilations = (
+        list(each) or [1] * rank for each in (window_strides, lhs_dilation, rhs_dilation)
+    )
     if not rank:
         result = _convolve(x[:, None], kernel[None], [1], [[0, 0]], [1], [1], groups)[:, 0]
     else:
         result = _convolve(x, kernel, strides, widths, spacing, dilations, groups)
     order = layout("output")
-    return ops.astype(ops.permute_dims(result, [order.index(at) for at in range(rank + 2)]), out.dtype)
+    return ops.astype(
+        ops.permute_dims(result, [order.index(at) for at in range(rank + 2)]), out.dtype
+    )
 
 
 def _convolve(
@@ -136,7 +140,11 @@ def fft(x: Tensor, *, fft_type: str, fft_length: Sequence[int]) -> Tensor:
 
 @lowers("cholesky")
 def cholesky(x: Tensor, *, lower: bool = False) -> Tensor:
-    return tensorflow_op("Cholesky", x) if lower else ops.matrix_transpose(tensorflow_op("Cholesky", ops.matrix_transpose(x)))
+    return (
+        tensorflow_op("Cholesky", x)
+        if lower
+        else ops.matrix_transpose(tensorflow_op("Cholesky", ops.matrix_transpose(x)))
+    )
 
 
 @lowers("triangular_solve")
@@ -152,4 +160,6 @@ def triangular_solve(
         a, lower = ops.matrix_transpose(a), not lower
     if left_side:
         return tensorflow_op("MatrixTriangularSolve", a, b, lower=lower)
-    return ops.matrix_transpose(tensorflow_op("MatrixTriangularSolve", a, ops.matrix_transpose(b), lower=lower))
+    return ops.matrix_transpose(
+        tensorflow_op("MatrixTriangularSolve", a, ops.matrix_transpose(b), lower=lower)
+    )

@@ -40,7 +40,9 @@ def _with_initial(combine: p.Elementwise, x: Tensor, initial: Tensor) -> Tensor:
     return x if is_concrete(initial) and initial.numpy() == neutral else combine(x, initial)
 
 
-def _pick_extreme(combine: p.Elementwise, x: Tensor, i: Tensor, y: Tensor, j: Tensor) -> list[Tensor]:
+def _pick_extreme(
+    combine: p.Elementwise, x: Tensor, i: Tensor, y: Tensor, j: Tensor
+) -> list[Tensor]:
     """The body of JAX's argmax or argmin."""
     wins = (ops.less(y, x) if combine == p.MAXIMUM else ops.less(x, y)) | ops.not_equal(x, x)
     return [ops.where(wins, x, y), ops.where(wins | ops.equal(x, y) & ops.less(i, j), i, j)]
@@ -60,7 +62,9 @@ def _arg_extreme(body: Combine, xs: Sequence[Tensor], axes: Sequence[int]) -> li
     return None
 
 
-def _reduce(body: Combine, xs: Sequence[Tensor], initial: Sequence[Tensor], axes: Sequence[int]) -> list[Tensor]:
+def _reduce(
+    body: Combine, xs: Sequence[Tensor], initial: Sequence[Tensor], axes: Sequence[int]
+) -> list[Tensor]:
     xs = [ops.astype(x, first.dtype) for x, first in zip(xs, initial, strict=True)]
     if combine := _primitive(body, xs):
         return [_with_initial(combine, _REDUCTIONS[combine](xs[0], axes), initial[0])]
@@ -93,10 +97,16 @@ def reduce(*operands: Tensor, dimensions: Sequence[int], regions: Sequence[Body]
 
 
 def _widths(padding: Any, rank: int) -> list[list[Dim]]:
-    return [[0, 0]] * rank if padding is None else np.reshape(np.array(padding, object), (rank, 2)).tolist()
+    return (
+        [[0, 0]] * rank
+        if padding is None
+        else np.reshape(np.array(padding, object), (rank, 2)).tolist()
+    )
 
 
-def _windows(x: Tensor, window: Sequence[Dim], strides: Sequence[int], dilations: Sequence[int]) -> Tensor:
+def _windows(
+    x: Tensor, window: Sequence[Dim], strides: Sequence[int], dilations: Sequence[int]
+) -> Tensor:
     """Return what each window covers, as [steps, window, steps, window, ...]."""
     for axis in reversed(range(x.ndim)):
         span = (window[axis] - 1) * dilations[axis] + 1
@@ -104,12 +114,16 @@ def _windows(x: Tensor, window: Sequence[Dim], strides: Sequence[int], dilations
         if window[axis] == 1:
             x = ops.expand_dims(ops.narrow(x, axis, 0, steps, strides[axis]), axis + 1)
         else:
-            places = ops.iota(steps)[:, None] * strides[axis] + ops.iota(window[axis]) * dilations[axis]
+            places = (
+                ops.iota(steps)[:, None] * strides[axis] + ops.iota(window[axis]) * dilations[axis]
+            )
             x = ops.gather(x, places, axis, clamp=True)
     return x
 
 
-def _running(combine: p.Elementwise, x: Tensor, window: Sequence[Dim], widths: list[list[Dim]]) -> Tensor | None:
+def _running(
+    combine: p.Elementwise, x: Tensor, window: Sequence[Dim], widths: list[list[Dim]]
+) -> Tensor | None:
     """JAX writes a running total as a window as long as its axis, padded on one side."""
     wide = [axis for axis in range(x.ndim) if (window[axis], widths[axis]) != (1, [0, 0])]
     if len(wide) != 1 or window[axis := wide[0]] != (size := x.type.shape[wide[0]]):
@@ -121,7 +135,9 @@ def _running(combine: p.Elementwise, x: Tensor, window: Sequence[Dim], widths: l
     return ops.flip(ops.astype(totals, x.dtype), axis=flipped)
 
 
-def _pool(combine: p.Elementwise, x: Tensor, window: Sequence[Any], strides: Sequence[int]) -> Tensor:
+def _pool(
+    combine: p.Elementwise, x: Tensor, window: Sequence[Any], strides: Sequence[int]
+) -> Tensor:
     """The first axis without a window is the batch, and the rest of them are the channels."""
     space = [axis for axis in range(x.ndim) if (window[axis], strides[axis]) != (1, 1)]
     if not space:
@@ -130,9 +146,13 @@ def _pool(combine: p.Elementwise, x: Tensor, window: Sequence[Any], strides: Seq
     groups = others[:1], space, others[1:]
     batch, sizes, channels = ([x.type.shape[axis] for axis in group] for group in groups)
     order = [axis for group in groups for axis in group]
-    image = ops.reshape(ops.permute_dims(x, order), (dims.product(batch), *sizes, dims.product(channels)))
+    image = ops.reshape(
+        ops.permute_dims(x, order), (dims.product(batch), *sizes, dims.product(channels))
+    )
     pool = ops.sum_pool if combine == p.ADD else ops.max_pool
-    image = pool(image, [window[axis] for axis in space], [strides[axis] for axis in space], "VALID")
+    image = pool(
+        image, [window[axis] for axis in space], [strides[axis] for axis in space], "VALID"
+    )
     result = ops.reshape(image, (*batch, *image.type.shape[1:-1], *channels))
     return ops.permute_dims(result, [order.index(axis) for axis in range(x.ndim)])
 
@@ -188,9 +208,16 @@ def select_and_scatter(
     padding: Any = None,
 ) -> Tensor:
     select, combine = regions
-    ones, widths, nowhere = [1] * x.ndim, _widths(padding, x.ndim), ops.asarray(-1, dtype=dtypes.int64)
+    ones, widths, nowhere = (
+        [1] * x.ndim,
+        _widths(padding, x.ndim),
+        ops.asarray(-1, dtype=dtypes.int64),
+    )
     places = padded(ops.reshape(ops.iota(x.type.size), x.type.shape), widths, nowhere)
-    covered = [_windows(each, window_dimensions, window_strides or ones, ones) for each in (padded(x, widths), places)]
+    covered = [
+        _windows(each, window_dimensions, window_strides or ones, ones)
+        for each in (padded(x, widths), places)
+    ]
 
     def choose(a: Tensor, i: Tensor, b: Tensor, j: Tensor) -> list[Tensor]:
         keeps = ops.less(j, 0) | ops.less_equal(0, i) & select(a, b)[0]
@@ -199,5 +226,7 @@ def select_and_scatter(
     starts = [ops.zeros((), dtype=x.dtype), nowhere]
     chosen = _reduce(choose, covered, starts, range(1, 2 * x.ndim, 2))[1]
     table = ops.broadcast_to(initial, [x.type.size])
-    (result,) = combine_rows([table], ops.reshape(chosen, [-1]), [ops.reshape(source, [-1])], combine)
+    (result,) = combine_rows(
+        [table], ops.reshape(chosen, [-1]), [ops.reshape(source, [-1])], combine
+    )
     return ops.reshape(result, x.type.shape)

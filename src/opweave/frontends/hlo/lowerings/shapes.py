@@ -50,7 +50,9 @@ def broadcast_in_dim(x: Tensor, *, broadcast_dimensions: Sequence[int], out: Typ
 
 
 @lowers("dynamic_broadcast_in_dim")
-def dynamic_broadcast(x: Tensor, shape: Tensor, *, broadcast_dimensions: Sequence[int]) -> Broadcast:
+def dynamic_broadcast(
+    x: Tensor, shape: Tensor, *, broadcast_dimensions: Sequence[int]
+) -> Broadcast:
     return _broadcast(x, ops.to_dims(shape), broadcast_dimensions)
 
 
@@ -103,7 +105,9 @@ def concatenate(*parts: Tensor, dimension: int) -> Tensor:
 def slice_(
     x: Tensor, *, start_indices: Sequence[Dim], limit_indices: Sequence[Dim], strides: Sequence[Dim]
 ) -> Tensor:
-    for axis, (start, limit, step) in enumerate(zip(start_indices, limit_indices, strides, strict=True)):
+    for axis, (start, limit, step) in enumerate(
+        zip(start_indices, limit_indices, strides, strict=True)
+    ):
         ops.require(step - 1, "A slice cannot have the stride {}.", step)
         x = ops.narrow(x, axis, start, dims.ceil_divide(limit - start, step), int(step))
     return x
@@ -134,7 +138,11 @@ def dilated(x: Tensor, steps: Sequence[Dim], fill: Tensor | None = None) -> Tens
         if step != 1:
             shape, widths = list(x.type.shape), [(0, 0)] * (x.ndim + 1)
             shape[axis] *= step
-            x = ops.pad(ops.expand_dims(x, axis + 1), [*widths[: axis + 1], (0, step - 1), *widths[axis + 2 :]], fill)
+            x = ops.pad(
+                ops.expand_dims(x, axis + 1),
+                [*widths[: axis + 1], (0, step - 1), *widths[axis + 2 :]],
+                fill,
+            )
             x = ops.narrow(ops.reshape(x, shape), axis, 0, dims.maximum(shape[axis] - step + 1, 0))
     return x
 

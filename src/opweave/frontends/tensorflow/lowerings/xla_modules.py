@@ -1,17 +1,23 @@
-"""`XlaCallModule`, the one op of a model that JAX exported: a StableHLO module and its arguments."""
+"""`XlaCallModule`, which holds a whole function that JAX exported, as a StableHLO module."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.errors import UnsupportedError
 from opweave.formats.graph import FunctionRef
 from opweave.formats.stablehlo import read_module
-from opweave.frontends.tensorflow.interpreter import Scope
-from opweave.frontends.tensorflow.registry import lowers
+from opweave.frontends.graph.interpreter import Scope
+from opweave.frontends.graph.registry import lowers
 
 
-@lowers("XlaCallModule")
+def _unsupported_inside(attrs: Mapping[str, Any]) -> Iterable[str]:
+    from opweave.frontends.hlo.interpreter import unsupported
+
+    return unsupported(read_module(attrs.get("module", b"")))
+
+
+@lowers("XlaCallModule", extra="stablehlo", lacks=_unsupported_inside)
 def xla_call_module(
     args: list[Tensor],
     *,
