@@ -41,6 +41,7 @@ HANDED_OUT = [
     "frontends.tensorflow.export.named.GraphTensor",
     "models.specs.KernelProfile",
     "parallel.handle.Handle",
+    "train.history.History",
 ]
 # These have no underscore only because other modules of the package use them.
 INTERNAL = {"GraphTensor.endpoint", "Model.flatten", "Model.instance", "Model.trace", "Tensor.type"}

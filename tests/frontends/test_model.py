@@ -84,7 +84,6 @@ def test_conversions_that_would_lose_something(tmp_path, dtype, value):
         ((), {"x": X, "extra": X}, "no input 'extra'"),
         (({"x": X},), {"x": X}, "twice"),
         (({"x": X, "x:0": X},), {}, "twice"),
-        ((X,), {}, "by name"),
         ((), {"x": X[0]}, "add a first axis"),
         ((), {"x": X.T}, r"\[4, 2\].\nPass 'x' with the size 4 along axis 1"),
     ],

@@ -8,6 +8,7 @@ import pytest
 import opweave as ow
 from opweave.cli import main
 from opweave.execution.options import Options
+from opweave.frontends.tensorflow.features import find_features
 from opweave.models.definition import Definition
 from opweave.models.instance import Instance
 from opweave.models.model import Model
@@ -21,7 +22,8 @@ COLUMN = ow.TensorSpec(np.float32, (None,))
 
 def model(function, inputs, outputs):
     ports = [{name: Port.dense(spec) for name, spec in side.items()} for side in (inputs, outputs)]
-    return Model(Instance(Definition(lambda _, parts: function(*parts), *ports), Options("numpy")))
+    definition = Definition(lambda _, xs: function(*xs), *ports, find_features=find_features)
+    return Model(Instance(definition, Options("numpy")))
 
 
 def select(sql, data=TABLE, **options):

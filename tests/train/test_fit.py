@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import opweave as ow
-from opweave.train.loop import _History
+from opweave.train.history import Progress
 
 ROOT = Path(__file__).parents[2]
 DIGITS = np.load(ROOT / "tests" / "fixtures" / "digits.npz")
@@ -25,14 +25,14 @@ def tuned(backend="numpy", images=IMAGES, labels=LABELS, model=None, **changes):
 
 
 def interrupt_after(monkeypatch, steps, times=1):
-    add = _History.add
+    add = Progress.add
 
     def interrupting(history, *details):
         for _ in range(times if history.steps + 1 == steps else 0):
             signal.raise_signal(signal.SIGINT)
         add(history, *details)
 
-    monkeypatch.setattr(_History, "add", interrupting)
+    monkeypatch.setattr(Progress, "add", interrupting)
 
 
 @pytest.mark.parametrize("backend", ["native", "numpy"])

@@ -2,7 +2,9 @@
 
 import dataclasses
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
+
+from typer import Option
 
 from opweave import dtypes
 from opweave.cli import options
@@ -12,6 +14,7 @@ from opweave.errors import OpweaveError
 from opweave.execution.options import Options
 from opweave.frontends.interface import Choice, ModelFile, Summary, read_model_file
 from opweave.models.instance import Instance
+from opweave.models.model import Model
 from opweave.models.specs import TensorSpec
 
 
@@ -22,9 +25,15 @@ def inspect(
     tags: options.Tags = None,
     feeds: options.Feeds = None,
     fetches: options.Fetches = None,
+    nodes: Annotated[
+        bool, Option("--nodes", help="List the nodes, by the names that --feed and --fetch take.")
+    ] = False,
 ) -> None:
     """Show a model's signatures, parameters and ops, and every op that is not supported."""
     file, names = read_model_file(path, tags), [signature]
+    if nodes:
+        _list_nodes(file, Choice(signature, feeds, fetches), as_json)
+        return
     if not (signature or feeds or fetches):
         names = [*file.signatures] or names
     summaries = {name: _summary(file, Choice(name, feeds, fetches)) for name in names}
@@ -37,6 +46,16 @@ def inspect(
         if name is not None:
             show(f"\nSignature {name!r}")
         _show(summary)
+
+
+def _list_nodes(file: ModelFile, choice: Choice, as_json: bool) -> None:
+    from opweave.viewer.description import list_results
+
+    rows = list_results(Model(Instance(file.define(choice), Options())))
+    if as_json:
+        show_json([{"name": name, "op": op, "outputs": types} for name, op, types in rows])
+    else:
+        show_table(["Node", "Op", "Outputs"], [(*row[:2], ", ".join(row[2])) for row in rows])
 
 
 def _summary(file: ModelFile, choice: Choice) -> Summary:

@@ -14,7 +14,6 @@ from opweave.errors import OpweaveError, suggest
 from opweave.frontends.loading import load
 from opweave.models.model import Model
 from opweave.sql import files
-from opweave.sql.evaluation import examples
 from opweave.sql.evaluation.analysis import Plan, analyse
 from opweave.sql.parsing.parser import parse
 from opweave.sql.select import select
@@ -59,7 +58,7 @@ class Job(NamedTuple):
 
     def _arguments(self, model: Model, table: Path) -> str:
         """Where the only input would take the whole row, leave the kept columns out of it."""
-        if len(model.inputs) != 1 or examples.features_of(model):
+        if len(model.inputs) != 1 or model.instance.features:
             return "s.*"
         first = files.run("SELECT * FROM S3Object LIMIT 1", table, {}, self.reading)
         names = [name for rows in tables.with_names(first) for name in rows.names or ()]

@@ -18,16 +18,6 @@ Part = Array | Traced | DeviceTensor
 _LITERALS = (list, tuple, range, bool, int, float, complex)
 
 
-def by_name(ports: Mapping[str, Port], inputs: Any, named: dict[str, Any]) -> dict[str, Any]:
-    """Join a call's positional argument to its keyword arguments."""
-    if not isinstance(inputs, Mapping):
-        example = ", ".join(f"{name!r}: ..." for name in ports)
-        raise OpweaveError(f"A model takes its inputs by name: model({{{example}}}).")
-    if twice := named.keys() & inputs.keys():
-        raise OpweaveError(f"The input {min(twice)!r} is given twice.")
-    return {**inputs, **named}
-
-
 def flatten(
     ports: Mapping[str, Port], defaults: Mapping[str, Array], given: Mapping[Any, Any]
 ) -> list[Part]:
@@ -43,8 +33,21 @@ def flatten(
                 parts += _composite_parts(given[name], port)
         except OpweaveError as error:
             message = f"The input {name!r} must be {port.spec}. {error.message}"
+            if port.spec.scale is not None and _holds_floats(given[name]):
+                message = (
+                    f"The input {name!r} is quantised, so it must be {port.spec}, not floats. "
+                    "To pass floats, load the model with floats=True, or --floats."
+                )
             raise type(error)(message) from None
     return parts
+
+
+def _holds_floats(value: Any) -> bool:
+    try:
+        dtype = value.dtype if isinstance(value, Tensor) else ops.to_array(value).dtype
+    except OpweaveError:
+        return False
+    return dtypes.kind(dtype) == "f"
 
 
 def check_shapes(ports: Mapping[str, Port], parts: Sequence[Array | Tensor]) -> None:
@@ -58,7 +61,7 @@ def check_shapes(ports: Mapping[str, Port], parts: Sequence[Array | Tensor]) -> 
             message = ops.literal(f"The shape of {what} {name!r} must fit {spec}, but it is ")
             shape = tensor_of(part).type.shape
             if len(spec.shape) != part.ndim:
-                advice = _rank_advice(name, spec.shape, part.ndim)
+                advice = _rank_advice(name, spec.shape, shape)
                 ops.require(-1, message + "{}.\n{}", shape, advice)
             for axis, (wanted, size) in enumerate(zip(spec.shape, shape, strict=True)):
                 if wanted is not None:
@@ -66,10 +69,20 @@ def check_shapes(ports: Mapping[str, Port], parts: Sequence[Array | Tensor]) -> 
                     ops.require_equal(size, wanted, message + "{}.\n{}", shape, advice)
 
 
-def _rank_advice(name: str, shape: tuple[int | None, ...], ndim: int) -> str:
-    if len(shape) == ndim + 1 and shape[0] in (None, 1):
-        return f"Pass {name!r} with {len(shape)} axes; for one example, add a first axis of size 1."
-    return f"Pass {name!r} with {len(shape)} axes." if shape else f"Pass {name!r} as a scalar."
+def _rank_advice(name: str, wanted: tuple[int | None, ...], given: tuple[Any, ...]) -> str:
+    def fits(sizes: tuple[int | None, ...]) -> bool:
+        return len(sizes) == len(given) and all(
+            size is None or size == other for size, other in zip(sizes, given, strict=True)
+        )
+
+    if not wanted:
+        return f"Pass {name!r} as a scalar."
+    advice = f"Pass {name!r} with {len(wanted)} axes"
+    if given and wanted[-1] == 1 and fits(wanted[:-1]):
+        return f"{advice}: add a last axis of size 1, as x[..., None] does."
+    if wanted[0] in (None, 1) and fits(wanted[1:]):
+        return f"{advice}; for one example, add a first axis of size 1."
+    return f"{advice}."
 
 
 def _complete(

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from opweave.core.tensor import Tensor
-from opweave.dtypes import Array
+from opweave.dtypes import Array, DType
 from opweave.formats.graph import Endpoint, Function, Node
+from opweave.ir.graph import Graph
 from opweave.models.specs import Port
+from opweave.models.training import is_training
 
 # Whatever a model keeps between calls. Only the `Variable`s among the values may change.
 Resources: TypeAlias = dict[Any, Any]
@@ -33,6 +35,7 @@ class Definition:
     `run_training` takes its place in training, if the file has dropout or batch statistics.
     `resources` is the state as loaded, and `variables` gives the key in it for each public name.
     `origin` is what the frontend needs to write the model back in its own form.
+    `find_features` returns those that a traced call parses from tf.Example records.
     """
 
     run: Run
@@ -44,7 +47,9 @@ class Definition:
     origin: Any = None
     wiring: Wiring | None = None
     run_training: Run | None = None
+    find_features: Callable[[Graph], dict[str, DType]] | None = None
 
     def apply(self, resources: Resources, *parts: Tensor) -> dict[str, Any]:
-        results = iter(self.run(resources, parts))
+        run = self.run_training if self.run_training and is_training.get() else self.run
+        results = iter(run(resources, parts))
         return {name: port.assemble(results) for name, port in self.outputs.items()}

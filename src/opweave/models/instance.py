@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.device import Device
 from opweave.core.primitive import context
 from opweave.core.tensor import Tensor, data_of, tensor_of
 from opweave.core.variable import Variable, commit, copy_on, write
+from opweave.dtypes import DType
 from opweave.errors import OpweaveError, suggest
 from opweave.execution.dispatch import MAX_PROGRAMS, Dispatcher
 from opweave.execution.options import Options
@@ -75,6 +77,20 @@ class Instance:
                 shape = tuple(size if isinstance(size, int) else None for size in found.shape)
                 specs[name] = dataclasses.replace(specs[name], dtype=found.dtype, shape=shape)
         return specs
+
+    @functools.cached_property
+    def features(self) -> dict[str, DType]:
+        """The features that it parses from its one input, if that is of tf.Example records."""
+        specs, find = [port.spec for port in self.inputs.values()], self.definition.find_features
+        if find is None or [spec.dtype for spec in specs] != [dtypes.string]:
+            return {}
+        sizes = (None,) if specs[0].shape is None else specs[0].shape
+        shape = tuple(dims.fresh(least=1) if size is None else size for size in sizes)
+        try:
+            tracing = trace_function(self.copy().function, [TensorType(dtypes.string, shape)])
+        except OpweaveError:
+            return {}
+        return find(tracing.graph)
 
     def inline(self, parts: Sequence[Any]) -> dict[str, Any]:
         """Call it as part of the function that is being traced."""

@@ -9,10 +9,10 @@ import numpy as np
 
 from opweave import dtypes
 from opweave.core.primitive import context
-from opweave.errors import OpweaveError
+from opweave.errors import OpweaveError, quoted
 from opweave.execution import front
 from opweave.execution.program import decline
-from opweave.models import arguments
+from opweave.models import arguments, features, tables
 from opweave.models.specs import KernelProfile, TensorSpec
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Model:
-    """What `load` returns. Call it with named inputs, from any number of threads."""
+    """What `load` returns. Call it from any number of threads."""
 
     def __init__(self, instance: Instance, signatures: Sequence[str] = ()) -> None:
         # All else is behind this. A call needs only its `inputs`, `defaults` and `dispatch`.
@@ -36,13 +36,16 @@ class Model:
         ]
 
     @front.fronted
-    def __call__(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
-        """Return the outputs by name. Inputs come by keyword, in a mapping, or both."""
+    def __call__(self, inputs: Any = None, /, **named: Any) -> dict[str, Any]:
+        """Return the outputs by name. Inputs come by keyword, in a mapping or a table, or both.
+
+        A lone input may come by position. A model that parses tf.Example also takes its features.
+        """
         instance = self.instance
         if inputs is None:
             inputs = named
         elif named or type(inputs) is not dict:
-            inputs = arguments.by_name(instance.inputs, inputs, named)
+            inputs = self._by_name(inputs, named)
         if context.trace is not None:
             return instance.inline(self.flatten(inputs))
         arrays = []
@@ -61,7 +64,7 @@ class Model:
         return instance.dispatch(*self.flatten(inputs))
 
     def apply(
-        self, weights: Mapping[str, Any], inputs: Mapping[str, Any] | None = None, /, **named: Any
+        self, weights: Mapping[str, Any], inputs: Any = None, /, **named: Any
     ) -> dict[str, Any]:
         """Call it with `weights` standing in for the variables of those names. No state changes."""
         if not isinstance(weights, Mapping):
@@ -114,8 +117,53 @@ class Model:
         """Return the arrays that a call with these arguments passes on, checked and converted."""
         ports = self.instance.inputs
         if named or type(inputs) is not dict:
-            inputs = named if inputs is None else arguments.by_name(ports, inputs, named)
+            inputs = named if inputs is None else self._by_name(inputs, named)
+        if (
+            len(ports) == 1
+            and inputs
+            and inputs.keys() != ports.keys()
+            and self._are_features(inputs)
+        ):
+            ((name, port),) = ports.items()
+            records = features.to_records(self.instance.features, inputs)
+            inputs = {name: records[0] if port.spec.shape == () and len(records) == 1 else records}
         return arguments.flatten(ports, self.instance.defaults, inputs)
+
+    def _by_name(self, given: Any, named: dict[str, Any]) -> dict[str, Any]:
+        """Join a call's positional argument to its keyword arguments."""
+        ports = self.instance.inputs
+        if type(given) is np.ndarray and len(ports) == 1 and not named:
+            return dict.fromkeys(ports, given)
+        if tables.is_table(given):
+            given = self._columns(tables.columns_of(given), named)
+        elif not isinstance(given, Mapping):
+            left = [
+                name for name in ports if named.keys().isdisjoint((name, name.removesuffix(":0")))
+            ]
+            needed = [name for name in left if name not in self.instance.defaults] or left
+            if len(needed) != 1:
+                example = ", ".join(f"{name!r}: ..." for name in ports)
+                raise OpweaveError(f"This model takes its inputs by name: model({{{example}}}).")
+            given = {needed[0]: given}
+        if twice := named.keys() & given.keys():
+            raise OpweaveError(f"The input {min(twice)!r} is given twice.")
+        return {**given, **named}
+
+    def _columns(self, columns: dict[str, Any], named: dict[str, Any]) -> dict[str, Any]:
+        """Columns that the model has no use for are left out."""
+        if len(self.inputs) == 1 and self._are_features(columns):
+            known = self.instance.features
+            if found := {k: tables.cells(x) for k, x in columns.items() if k in known}:
+                return found
+            raise OpweaveError(f"No column is one of the model's features: {quoted(known)}.")
+        return tables.as_inputs(columns, {k: x for k, x in self.inputs.items() if k not in named})
+
+    def _are_features(self, given: Mapping[Any, Any]) -> bool:
+        """Tell whether these names leave out its only input, which holds tf.Example records."""
+        ((name, spec),) = self.inputs.items()
+        spellings = name, f"{name}:0", name.removesuffix(":0")
+        is_open = spec.dtype == dtypes.string and given.keys().isdisjoint(spellings)
+        return is_open and bool(self.instance.features)
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{name!r}: {spec}" for name, spec in self.inputs.items())

@@ -1,183 +1,185 @@
 """`fit`: the training loop."""
 
-import fnmatch
-import functools
-import numbers
 import os
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from rich import progress as bars
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
-from opweave import dtypes
-from opweave import operations as ops
 from opweave.core.primitive import context
-from opweave.core.tensor import Tensor
 from opweave.core.variable import Variable
-from opweave.errors import OpweaveError, suggest
-from opweave.execution.function import function
+from opweave.errors import OpweaveError
 from opweave.models.model import Model
+from opweave.train.arguments import expect_at_least
 from opweave.train.checkpoints import Checkpoints
-from opweave.train.examples import Examples
+from opweave.train.data import Arrays, Stream, is_arrays
+from opweave.train.history import History, Means, Progress
 from opweave.train.optimizers import Adam, Optimizer
-from opweave.transforms.differentiate import value_and_grad
+from opweave.train.steps import Loss, Steps
 
-Loss = Callable[[dict[str, Any], Any], Tensor]
-
-
-@dataclass
-class _History:
-    """The steps taken, and for each epoch that they reach, the sum of its examples' losses."""
-
-    steps: int = 0
-    totals: list[float] = field(default_factory=list)
-
-    def add(self, epoch: int, total: float) -> None:
-        if epoch == len(self.totals):
-            self.totals.append(0.0)
-        self.totals[epoch] += total
-        self.steps += 1
+Variables = str | Variable | Iterable[str | Variable] | Mapping[str, Variable]
 
 
 def fit(
-    model: Model,
-    inputs: Mapping[str, Any],
-    targets: Any,
-    loss: Loss,
+    model: Model | Callable[[Any], Any],
+    inputs: Any,
+    targets: Any = None,
+    loss: Loss | None = None,
     *,
     optimizer: Optimizer | None = None,
     epochs: int = 1,
     batch_size: int = 32,
     shuffle: bool = True,
     seed: int = 0,
-    frozen: str | Iterable[str] = (),
+    frozen: Variables = (),
     checkpoint: str | os.PathLike[str] | None = None,
     checkpoint_every: int | None = None,
     progress: bool = True,
-) -> list[float]:
-    """Train the model's variables to lower `loss(outputs, targets)`; return each epoch's mean loss.
+    variables: Variables | None = None,
+    validation: Any = None,
+    metrics: Mapping[str, Loss] | Iterable[Loss] = (),
+    steps_per_epoch: int | None = None,
+) -> History:
+    """Train a model or a function to lower `loss(outputs, targets)`; return each epoch's mean loss.
 
-    `frozen` holds names or shell patterns of variables to leave alone. `checkpoint` is a folder to
+    `inputs` and `targets` hold all the examples. Or `inputs` alone is an iterable of batches
+    `(inputs, targets)`, or a function that returns one. `validation` is such a pair, or batches.
+    It trains the `variables`, by default all that the model reads, except those `frozen`; both may
+    be names or shell patterns. `metrics` are functions like the loss. `checkpoint` is a folder to
     resume from, and to save to every `checkpoint_every` steps, or else epoch, and on any exit.
     """
     optimizer = Adam() if optimizer is None else optimizer
-    _check_arguments(model, loss, optimizer)
-    _expect_at_least(0, epochs=epochs, seed=seed)
-    _expect_at_least(1, batch_size=batch_size)
-    examples = Examples(model, inputs, targets, batch_size)
-    per_epoch = examples.batches_per_epoch
-    interval = per_epoch if checkpoint_every is None else checkpoint_every
-    _expect_at_least(1, checkpoint_every=interval)
-    variables = _trained_variables(model, [frozen] if isinstance(frozen, str) else frozen)
+    _check_arguments(model, optimizer)
+    measures = _measures(loss, metrics)
+    expect_at_least(0, epochs=epochs, seed=seed)
+    optional = {"checkpoint_every": checkpoint_every, "steps_per_epoch": steps_per_epoch}
+    expect_at_least(
+        1, batch_size=batch_size, **{k: 1 if x is None else x for k, x in optional.items()}
+    )
+    data: Arrays | Stream
+    if is_arrays(inputs, targets):
+        if steps_per_epoch is not None:
+            raise OpweaveError("steps_per_epoch goes with an iterable of batches, not with arrays.")
+        data = Arrays(inputs, targets, batch_size, seed if shuffle else None)
+        settings = {
+            "examples": data.count,
+            "batch_size": batch_size,
+            "shuffle": shuffle,
+            "seed": seed,
+        }
+    else:
+        data = Stream(inputs, "inputs", epochs, steps_per_epoch)
+        settings = {"steps_per_epoch": steps_per_epoch or 0}
+    held_out = _validation_data(validation, batch_size, epochs)
+    steps = Steps(model, measures, optimizer, data.sample)
+    steps.choose(variables, frozen)
 
-    history, store = _History(), None
+    done, store = Progress(), None
     if checkpoint is not None:
-        state = {f"model/{name}": variable for name, variable in model.variables.items()}
-        state |= {f"optimizer/{name}": slot for name, slot in optimizer.state(variables).items()}
-        settings = {"examples": examples.count, "batch_size": batch_size}
-        store = Checkpoints(Path(checkpoint), state, settings | {"shuffle": shuffle, "seed": seed})
+        state = {f"model/{name}": variable for name, variable in steps.variables.items()}
+        state |= {f"optimizer/{k}": slot for k, slot in optimizer.state(steps.trained).items()}
+        store = Checkpoints(Path(checkpoint), state, settings)
         if saved := store.restore():
-            history = _History(int(saved["steps"]), saved["totals"].tolist())
+            done = Progress.from_arrays(saved, settings)
         else:
-            store.save(vars(history))  # A folder that cannot be written shows before any work.
+            store.save(done.to_arrays())  # A folder that cannot be written shows before any work.
 
-    # A short last batch gets code of its own, so that no result depends on which size came first.
-    step = functools.partial(_step, model, variables, loss, optimizer)
-    compiled = functools.cache(lambda size: _compiled_like(model, step))
-    steps = range(history.steps, epochs * per_epoch)
-    saved_steps = history.steps
+    is_saved = True
     with _progress_bar(progress) as bar, _interrupts_deferred() as interrupted:
-        task = bar.add_task("Compiling", total=steps.stop, completed=steps.start)
+        total = data.steps_per_epoch and epochs * data.steps_per_epoch
+        task = bar.add_task("Compiling", total=total, completed=done.steps)
         try:
-            for size, *batch in examples.batches(steps, seed if shuffle else None):
-                epoch, place = divmod(history.steps, per_epoch)
-                history.add(epoch, size * float(compiled(size)(*batch)))
-                mean = history.totals[epoch] / (place * batch_size + size)
-                bar.update(task, advance=1, description=f"Epoch {epoch + 1}, loss {mean:.4g}")
+            for has_ended in _advance(steps, data, held_out, done, epochs):
+                is_saved = False
+                if has_ended and progress:
+                    bar.console.out(_report(len(done.epochs), done.epochs[-1]), highlight=False)
+                elif not has_ended:
+                    text = _report(len(done.epochs) + 1, done.current.result())
+                    bar.update(task, advance=1, description=text)
                 if interrupted.is_set():
                     break
-                if store and history.steps % interval == 0:
-                    store.save(vars(history))
-                    saved_steps = history.steps
+                is_due = done.steps % checkpoint_every == 0 if checkpoint_every else has_ended
+                if store and is_due:
+                    store.save(done.to_arrays())
+                    is_saved = True
         except KeyboardInterrupt:
             store = None  # It was not deferred, so it may have cut a step in two.
             raise
         finally:
-            if store and history.steps != saved_steps:
-                store.save(vars(history))
-    return [total / examples.count for total in history.totals]
+            if store and not is_saved:
+                store.save(done.to_arrays())
+    return done.history()
 
 
-def _step(
-    model: Model,
-    variables: Mapping[str, Variable],
-    loss: Loss,
-    optimizer: Optimizer,
-    inputs: dict[str, Any],
-    targets: Any,
-) -> Tensor:
-    weights = {name: variable.read() for name, variable in variables.items()}
-    value, gradients = value_and_grad(lambda w: loss(model.apply(w, inputs), targets))(weights)
-    message = "The loss is {}, so the step was not taken. Check the data and the learning rate."
-    ops.check(ops.abs(value) < np.inf, message, value)
-    optimizer.update(variables, gradients)
-    return value
+def _advance(
+    steps: Steps,
+    data: Arrays | Stream,
+    held_out: Arrays | Stream | None,
+    done: Progress,
+    epochs: int,
+) -> Iterator[bool]:
+    """Yield wherever the run can be saved: False after a step, and True after an epoch."""
+    for epoch in range(len(done.epochs), epochs):
+        for batch in data.epoch(epoch, done.steps_in_epoch):
+            # A short last batch gets its own code, so no result depends on which size came first.
+            key = batch.size if isinstance(data, Arrays) else None
+            done.add(batch.size, steps.train(batch, key))
+            yield False
+        means = Means()
+        for batch in held_out.epoch(0) if held_out else ():
+            means.add(batch.size, steps.measure(batch))
+        done.end_epoch(means.result())
+        yield True
 
 
-def _compiled_like(model: Model, step: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    options = model.instance.options
-    return function(step, backend=options.backend, strict=options.strict)
+def _validation_data(given: Any, batch_size: int, epochs: int) -> Arrays | Stream | None:
+    if isinstance(given, tuple) and len(given) == 2:
+        return Arrays(given[0], given[1], batch_size, None)
+    return None if given is None else Stream(given, "validation", epochs)
 
 
-def _trained_variables(model: Model, frozen: Iterable[str]) -> dict[str, Variable]:
-    variables = model.variables
-    left_out = set()
-    for pattern in map(str, frozen):
-        names = [
-            name for name in variables if name == pattern or fnmatch.fnmatchcase(name, pattern)
-        ]
-        if not names:
-            raise OpweaveError(f"No variable matches {pattern!r}.{suggest(pattern, variables)}")
-        left_out.update(names)
-    trained = {
-        name: variable
-        for name, variable in variables.items()
-        if variable.trainable and dtypes.kind(variable.dtype) == "f" and name not in left_out
-    }
-    if not trained:
-        reason = "All its variables are frozen or not trainable" if variables else "It has none"
-        raise OpweaveError(f"The model has no variable to train. {reason}.")
-    return trained
+def _measures(loss: Any, metrics: Any) -> dict[str, Loss]:
+    if not isinstance(metrics, Mapping):
+        listed = (
+            metrics if isinstance(metrics, Iterable) and not isinstance(metrics, str) else [metrics]
+        )
+        pairs = [(getattr(metric, "__name__", "metric"), metric) for metric in listed]
+    else:
+        pairs = [(str(name), metric) for name, metric in metrics.items()]
+    measures: dict[str, Loss] = {}
+    for name, measure in [("loss", loss), *pairs]:
+        if not callable(measure):
+            raise OpweaveError(
+                f"{name} must be a function of outputs and targets, not {measure!r:.60}."
+            )
+        if name in measures:
+            raise OpweaveError(f"Two measures are called {name!r}. Name the metrics in a dict.")
+        measures[name] = measure
+    return measures
 
 
-def _check_arguments(model: object, loss: object, optimizer: object) -> None:
+def _check_arguments(model: object, optimizer: object) -> None:
     if context.trace is not None:
         raise OpweaveError("fit compiles its own steps, so it cannot run in a traced function.")
-    if not isinstance(model, Model):
-        raise OpweaveError(f"fit needs a model from ow.load, not {model!r:.60}.")
-    if not callable(loss):
-        raise OpweaveError(f"loss must be a function of outputs and targets, not {loss!r:.60}.")
+    if not callable(model):
+        raise OpweaveError(f"fit needs a model from ow.load or a function, not {model!r:.60}.")
     if not isinstance(optimizer, Optimizer):
         raise OpweaveError(f"optimizer must be one such as ow.train.Adam(), not {optimizer!r:.60}.")
 
 
-def _expect_at_least(least: int, **settings: Any) -> None:
-    for name, value in settings.items():
-        if not (isinstance(value, numbers.Integral) and least <= int(value) < 2**63):
-            raise OpweaveError(f"{name} must be an integer from {least} up, not {value!r:.60}.")
+def _report(epoch: int, means: Mapping[str, float]) -> str:
+    return ", ".join([f"Epoch {epoch}", *(f"{name} {mean:.4g}" for name, mean in means.items())])
 
 
-def _progress_bar(is_shown: bool) -> Progress:
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+def _progress_bar(is_shown: bool) -> bars.Progress:
+    columns = *bars.Progress.get_default_columns(), bars.MofNCompleteColumn()
     console = Console(stderr=True)
-    return Progress(*columns, console=console, disable=not is_shown, redirect_stdout=False)
+    return bars.Progress(*columns, console=console, disable=not is_shown, redirect_stdout=False)
 
 
 @contextmanager

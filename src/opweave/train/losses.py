@@ -1,4 +1,4 @@
-"""Common losses. Each takes predictions and targets, and gives the mean over the examples."""
+"""Losses and metrics. Each takes predictions and targets, and gives a mean over the examples."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import numpy as np
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.errors import OpweaveError, suggest
+from opweave.namespace.statistics import argmax
 
 # How far Keras keeps a probability from 0 and 1 in a binary cross-entropy.
 _MARGIN = 1e-7
@@ -72,6 +73,24 @@ def cross_entropy(predictions: Any, targets: Any, *, from_logits: bool = False) 
         logs = ops.log(ops.maximum(x, float(np.finfo(x.dtype).tiny)))
     # A class that is masked with a logit of minus infinity must not make the sum NaN.
     return -ops.mean(ops.sum(targets * ops.where(targets == 0, 0, logs), -1))
+
+
+def accuracy(predictions: Any, targets: Any, *, threshold: float = 0.5) -> Tensor:
+    """The share of examples whose highest prediction is their class.
+
+    Targets are as for `cross_entropy`. With one prediction for each example, its class is 1 if
+    that is above `threshold`, which for logits is 0.
+    """
+    x, targets = _floats("accuracy", predictions), ops.asarray(targets)
+    if x.ndim < 2 or x.type.shape[-1] == 1:
+        x, targets = _alike(
+            "accuracy", x, targets if targets.ndim == x.ndim else targets[..., None]
+        )
+        return ops.mean(ops.astype((x > threshold) == (targets > 0.5), x.dtype))
+    if targets.ndim == x.ndim:
+        targets = argmax(_alike("accuracy", x, targets)[1], axis=-1)
+    chosen, targets = _alike("accuracy", ops.astype(argmax(x, axis=-1), x.dtype), targets)
+    return ops.mean(ops.astype(chosen == targets, x.dtype))
 
 
 def _floats(name: str, predictions: Any) -> Tensor:

@@ -54,6 +54,16 @@ def describe(
     return {"name": name, "note": note, "nodes": nodes, "kernels": kernels, "root": root}
 
 
+def list_results(model: Model) -> list[tuple[str, str, list[str]]]:
+    """Return the name, the op and the types of the results of each node that computes something."""
+    wiring, shapes = model.instance.definition.wiring, Shapes(model, None)
+    return [
+        (entry.name, entry.node.op, list(shapes.of(entry.calls).outputs))
+        for entry in (list_nodes(wiring) if wiring else ())
+        if entry.calls and not entry.is_stored
+    ]
+
+
 def _node(entry: Entry, types: Types) -> dict[str, Any]:
     inputs = itertools.zip_longest(entry.inputs, types.inputs)
     return {

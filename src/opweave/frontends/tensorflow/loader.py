@@ -19,6 +19,8 @@ from opweave.frontends.graph.interpreter import Scope
 from opweave.frontends.graph.registry import Ref
 from opweave.frontends.graph.survey import refusal
 from opweave.frontends.interface import Choice, ModelFile, Summary
+from opweave.frontends.tensorflow.features import find_features
+from opweave.frontends.tensorflow.inner_cuts import choose
 from opweave.frontends.tensorflow.lowerings import variables
 from opweave.frontends.tensorflow.plan import Plan, Stage, make_plan
 from opweave.frontends.tensorflow.selection import (
@@ -26,7 +28,6 @@ from opweave.frontends.tensorflow.selection import (
     Selection,
     Source,
     read_source,
-    select,
 )
 from opweave.frontends.tensorflow.summary import summarise
 from opweave.models.definition import Definition, Resources, Wiring
@@ -51,13 +52,10 @@ class File(ModelFile):
             self.signature_defs = {name: each.message for name, each in saved.signatures.items()}
 
     def define(self, choice: Choice) -> Definition:
-        return define(*self._selected(choice))
+        return define(*choose(self.source, choice))
 
     def summarise(self, choice: Choice) -> Summary:
-        return summarise(*self._selected(choice))
-
-    def _selected(self, choice: Choice) -> tuple[Source, Selection]:
-        return self.source, select(self.source, choice.signature, choice.inputs, choice.outputs)
+        return summarise(*choose(self.source, choice))
 
 
 def define(source: Source, selection: Selection) -> Definition:
@@ -89,7 +87,8 @@ def define(source: Source, selection: Selection) -> Definition:
         defaults=selection.defaults,
         resources=resources,
         variables=_name_variables(source.saved, plan.call, resources),
-        origin=Origin(source, selection, leftovers),
+        origin=None if source.is_inlined else Origin(source, selection, leftovers),
+        find_features=find_features,
         wiring=Wiring(
             functions,
             nodes,

@@ -41,10 +41,14 @@ Terminals: TypeAlias = Mapping[str, Terminal]
 
 @dataclass(frozen=True)
 class Source:
-    """A model file as read. `saved` is None for a GraphDef."""
+    """A model file as read. `saved` is None for a GraphDef.
+
+    If it `is_inlined`, the graph has the nodes of called functions too, and so is not the file's.
+    """
 
     graph: Graph
     saved: SavedModel | None = None
+    is_inlined: bool = False
 
     @property
     def assets(self) -> dict[Endpoint, Path]:
@@ -86,7 +90,7 @@ def select(
     outputs: Sequence[str] | None,
 ) -> Selection:
     """What is not named comes from the signature, or else is what the graph makes evident."""
-    graph, chosen = source.graph, _choose_signature(source, signature, outputs is None)
+    graph, chosen = source.graph, choose_signature(source, signature, outputs is None)
     fed = {key: _terminal(info) for key, info in chosen.inputs.items()}
     fetched = {key: _terminal(info) for key, info in chosen.outputs.items()}
     if inputs is not None:
@@ -106,7 +110,7 @@ def _endpoints(terminals: Terminals) -> list[Endpoint]:
     return [endpoint for terminal in terminals.values() for endpoint in terminal.endpoints]
 
 
-def _choose_signature(source: Source, name: str | None, is_needed: bool) -> Signature:
+def choose_signature(source: Source, name: str | None, is_needed: bool) -> Signature:
     signatures = source.saved.signatures if source.saved else {}
     if name is None:
         name = next(iter(signatures)) if len(signatures) == 1 else "serving_default"
@@ -152,7 +156,9 @@ def _named(graph: Graph, names: Sequence[str], keys: Terminals, verb: str) -> di
     endpoints = {name: parse_endpoint(name) for name in names if name not in keys}
     for name, endpoint in endpoints.items():
         if endpoint.node not in graph.nodes or endpoint.arg is not None:
-            hint = suggest(endpoint.node, [*keys, *graph.nodes])
+            if twins := [each for each in graph.nodes if each.rpartition("#")[0] == endpoint.node]:
+                raise OpweaveError(f"Several tensors are called {name!r}. Choose {quoted(twins)}.")
+            hint = suggest(endpoint.node, [*keys, *(n for n in graph.nodes if n[:1] != ":")])
             raise OpweaveError(f"The graph has no tensor {name!r} to {verb}.{hint}")
     specs = declared_specs(graph, endpoints.values())
     cuts = {name: Terminal(Port.dense(specs[at]), (at,)) for name, at in endpoints.items()}
@@ -165,7 +171,7 @@ def _needed_inputs(
     """Return those of the signature's inputs that the fetches need, and any other placeholders."""
     nodes = source.graph.nodes
     taken = {endpoint.node for endpoint in (*_endpoints(offered), *source.assets)}
-    needed = _ancestors(nodes, [endpoint.node for endpoint in fetches], taken)
+    needed = ancestors(nodes, [endpoint.node for endpoint in fetches], taken)
     names = [
         f"{name}:0"
         for name, node in nodes.items()
@@ -179,7 +185,7 @@ def _needed_inputs(
     return used | _named(source.graph, names, {}, "feed")
 
 
-def _ancestors(nodes: Mapping[str, Node], names: Iterable[str], stops: set[str]) -> set[str]:
+def ancestors(nodes: Mapping[str, Node], names: Iterable[str], stops: set[str]) -> set[str]:
     """Unlike a schedule, this allows the cycles of TensorFlow 1's loops."""
     found, pending = set(), list(names)
     while pending:

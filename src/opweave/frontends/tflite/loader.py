@@ -19,6 +19,7 @@ from opweave.formats.tflite import LiteModel, Signature, TensorInfo, read_tflite
 from opweave.frontends.graph.interpreter import schedule
 from opweave.frontends.graph.survey import Survey, reason, refusal
 from opweave.frontends.interface import Choice, ModelFile, Summary
+from opweave.frontends.tensorflow.features import find_features
 from opweave.frontends.tflite.graph import build_body
 from opweave.frontends.tflite.quantized import dequantize, quantize
 from opweave.frontends.tflite.registry import LiteScope, Operand, is_builtin
@@ -98,6 +99,7 @@ class Plan:
             outputs={name: Port.dense(spec) for name, spec in self._output_specs(floats).items()},
             resources=resources,
             variables=_name_variables(resources),
+            find_features=find_features,
             wiring=Wiring(
                 self._functions,
                 self._nodes,

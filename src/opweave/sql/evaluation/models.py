@@ -31,7 +31,7 @@ class Scorer:
 
     def __init__(self, name: str, model: Model, names: Names | None, is_labelled: bool) -> None:
         self._name, self._model = name, model
-        self._features = examples.features_of(model)
+        self._features = model.instance.features
         self._rows = BATCH_ROWS
         for port, spec in (*model.inputs.items(), *model.outputs.items()):
             if spec.kind != "dense" or spec.shape == ():
