@@ -1,4 +1,4 @@
-"""Write docs/api.txt, the listing of all that users may rely on, from the code."""
+"""Write docs/api.txt, the listing of all that users may rely on, and the package's stub."""
 
 import ast
 import asyncio
@@ -6,6 +6,7 @@ import inspect
 import itertools
 import re
 import tempfile
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
@@ -24,9 +25,13 @@ from opweave.serve.s3 import download, listing
 from opweave.serve.s3.store import Store
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "api.txt"
+# The listing at the last release. Each of its lines is a promise.
+RELEASED = PAGE.parents[1] / "tests" / "fixtures" / "released" / "api.txt"
+STUB = Path(ow.__file__).with_suffix(".pyi")
 HEAD = """\
 # The public API of opweave. scripts/make_api_listing.py writes this file, and a test compares it
 # with the code. What is not listed is internal. The ops of ow.raw are in ops.md.
+# Where a name has two lines, the first is its released form, which the second extends.
 """
 
 # Users get objects of these classes from calls, so the members are public but no constructor is.
@@ -44,7 +49,14 @@ HANDED_OUT = [
     "train.history.History",
 ]
 # These have no underscore only because other modules of the package use them.
-INTERNAL = {"GraphTensor.endpoint", "Model.flatten", "Model.instance", "Model.trace", "Tensor.type"}
+INTERNAL = {
+    "GraphTensor.endpoint",
+    "Model.flatten",
+    "Model.instance",
+    "Model.trace",
+    "Tensor.type",
+    "Variable.type",
+}
 # The special methods that give a caller nothing to rely on.
 _MACHINERY = re.compile(
     "__(init|post_init|slots|repr|str|hash|del|get|[gs]etstate|setitem|array_priority)__"
@@ -144,6 +156,7 @@ def python_names() -> Iterator[str]:
         search_paths=[Path(ow.__file__).parents[1]],
         extensions=griffe.load_extensions(_UnpackedAttributes),
     )
+    yield "ow.__version__: str"
     yield from _module_lines("ow", ow, package)
     for found in (package[path] for path in HANDED_OUT):
         if found.name not in ow.__all__:
@@ -151,6 +164,7 @@ def python_names() -> Iterator[str]:
 
 
 def commands() -> Iterator[str]:
+    yield from (f"opweave {_option(each)}" for each in typer.main.get_command(app).params)
     for name, command in sorted(typer.main.get_command(app).commands.items()):
         arguments = [each for each in command.params if each.param_type_name == "argument"]
         yield " ".join(["opweave", name, *map(_argument, arguments)])
@@ -253,11 +267,65 @@ def page() -> str:
         "opweave serve: gRPC": grpc_methods(),
         "opweave serve-s3": s3_routes(),
     }
-    return HEAD + "".join(
-        f"\n# {title}\n" + "".join(f"{line}\n" for line in lines)
-        for title, lines in sections.items()
+    released = {_subject(line): line for line in RELEASED.read_text().splitlines()}
+    text = HEAD
+    for title, lines in sections.items():
+        text += f"\n# {title}\n"
+        for line in lines:
+            old = released.get(_subject(line), line)
+            text += f"{old}\n{line}\n" if old != line and extends(line, old) else f"{line}\n"
+    return text
+
+
+def _subject(line: str) -> str:
+    """Return the Python name that a line is about, or else the line."""
+    found = re.match(r"(?:class )?(\w+\.[\w.]+|[A-Z][a-z]\w+)(?=[(:]|$)", line)
+    return found[1] if found else line
+
+
+def _signature(line: str) -> inspect.Signature:
+    """Read a line's parameters, with each default as its text."""
+    parameters = line[line.index("(") :].partition("  # ")[0]
+    arguments = ast.parse(f"def f{parameters}: ...").body[0].args
+    for each in ast.walk(arguments):
+        if isinstance(each, ast.arg):
+            each.annotation = None
+    for defaults in (arguments.defaults, arguments.kw_defaults):
+        defaults[:] = [each and ast.Constant(ast.unparse(each)) for each in defaults]
+    return inspect.signature(eval(f"lambda {ast.unparse(arguments)}: None"))
+
+
+def extends(line: str, old: str) -> bool:
+    """Tell whether every use that the old line allowed still fits, with the same defaults."""
+    if "(" not in old or "(" not in line:
+        return "(" not in old and ("(" not in line or old.endswith("__"))
+    now, before = _signature(line).parameters, _signature(old).parameters
+    for place, each in enumerate(before.values()):
+        if (kept := now.get(each.name)) is None or kept.kind != each.kind:
+            return False
+        if each.kind <= each.POSITIONAL_OR_KEYWORD and list(now).index(each.name) != place:
+            return False
+        if each.default not in (each.empty, kept.default):
+            return False
+    added = [each for name, each in now.items() if name not in before]
+    return all(
+        each.default is not each.empty or each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        for each in added
     )
 
 
+def stub() -> str:
+    text = "# scripts/make_api_listing.py writes this file from the tables in __init__.py.\n# fmt: off\n"
+    homes = {"opweave": " ".join(ow._MODULES)} | {f"opweave.{m}": n for m, n in ow._NAMES.items()}
+    for module, names in homes.items():
+        # A stub exports only what it imports under a name.
+        listed = ", ".join(f"{name}~as~{name}" for name in names.split())
+        if len(f"from {module} import {listed}") > 100:
+            listed = f"(\n{textwrap.indent(textwrap.fill(listed, 96), '    ')}\n)"
+        text += f"from {module} import {listed.replace('~', ' ')}\n"
+    return text + "\n__version__: str\n"
+
+
 if __name__ == "__main__":
+    STUB.write_text(stub())
     PAGE.write_text(page())

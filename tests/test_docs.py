@@ -10,6 +10,7 @@ from unittest import mock
 
 import pytest
 
+import opweave.frontends.tensorflow.lowerings  # noqa: F401
 from opweave.frontends.graph.registry import REGISTRY
 
 ROOT = Path(__file__).parent.parent

@@ -1,28 +1,20 @@
 """Run TensorFlow models without TensorFlow, on compiled native code."""
 
-import functools as _functools
-import importlib as _importlib
-import typing as _typing
+# Every public name is imported on first use, so that a program pays only for what it calls.
+# scripts/make_api_listing.py turns these tables into __init__.pyi, for type checkers and editors.
 
-from opweave.core.tensor import Tensor
-from opweave.core.variable import Variable
-from opweave.errors import (
-    CancelledError,
-    DTypeError,
-    FormatError,
-    OpweaveError,
-    ShapeError,
-    UnsupportedError,
-)
-from opweave.execution.function import function
-from opweave.frontends.loading import load
-from opweave.frontends.tensorflow.catalog import ops, register_op
-from opweave.models.model import Model
-from opweave.models.specs import RaggedTensor, SparseTensor, TensorSpec
+__version__ = "0.1.0"
 
-# What running a model does not need is imported on first use: these modules, and these names.
-_LAZY_MODULES = ["nn", "random", "raw", "train"]
-_LAZY_NAMES = {
+_MODULES = ["nn", "random", "raw", "train"]
+_NAMES = {
+    "errors": "CancelledError DTypeError FormatError OpweaveError ShapeError UnsupportedError",
+    "core.tensor": "Tensor",
+    "core.variable": "Variable",
+    "execution.function": "function",
+    "frontends.loading": "load",
+    "frontends.tensorflow.catalog": "ops register_op",
+    "models.model": "Model",
+    "models.specs": "RaggedTensor SparseTensor TensorSpec",
     "core.device": "device devices",
     "parallel.device": "ParallelDevice",
     "cluster.batch": "batch",
@@ -33,6 +25,7 @@ _LAZY_NAMES = {
     "sql.select": "select",
     "frontends.tensorflow.export.named": "Graph",
     "transforms.vectorize": "vmap",
+    # The array API.
     "dtypes": """complex64 complex128 float16 float32 float64 int8 int16 int32 int64
         string uint8 uint16 uint32 uint64""",
     "namespace.types": """__array_api_version__ __array_namespace_info__ astype bool can_cast e
@@ -57,36 +50,17 @@ _LAZY_NAMES = {
     "namespace.statistics": """all any argmax argmin count_nonzero cumulative_prod cumulative_sum
         diff max mean min prod std sum var""",
 }
-_HOMES = {name: module for module, names in _LAZY_NAMES.items() for name in names.split()}
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 
-__all__ = [
-    "CancelledError",
-    "DTypeError",
-    "FormatError",
-    "Model",
-    "OpweaveError",
-    "RaggedTensor",
-    "ShapeError",
-    "SparseTensor",
-    "Tensor",
-    "TensorSpec",
-    "UnsupportedError",
-    "Variable",
-    "function",
-    "load",
-    "ops",
-    "register_op",
-]
-__all__ += [*_LAZY_MODULES, *_HOMES]
+__all__ = [*_MODULES, *_HOMES]
 
 
-@_functools.cache
-def _import(module: str) -> _typing.Any:
-    return _importlib.import_module(f"{__name__}.{module}")
+def _import(module: str) -> object:
+    return __import__(f"{__name__}.{module}", fromlist=["__name__"])
 
 
-def __getattr__(name: str) -> _typing.Any:
-    if name in _LAZY_MODULES:
+def __getattr__(name: str) -> object:
+    if name in _MODULES:
         return _import(name)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -95,4 +69,4 @@ def __getattr__(name: str) -> _typing.Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]

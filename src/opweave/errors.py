@@ -1,6 +1,5 @@
 """Every failure that a model, a file or an input can cause."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -48,6 +47,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
     names = list(known)
     if 0 < len(names) <= 8:
         return f" The choices are {quoted(names)}."
+    import difflib  # Slow to import, and only a failure needs it.
+
     near = difflib.get_close_matches(name, names, n=4, cutoff=0.5)
     return f" The nearest names are {quoted(near)}." if near else ""
 

@@ -1,7 +1,5 @@
 """The optional parts of an install, and the message for one that is missing."""
 
-import importlib.util
-
 from opweave.errors import UnsupportedError
 
 _MODULES = {
@@ -14,15 +12,21 @@ _MODULES = {
 }
 
 
+def _exists(module: str) -> bool:
+    from importlib.util import find_spec  # Most programs never ask.
+
+    return find_spec(module) is not None
+
+
 def is_installed(extra: str) -> bool:
-    return all(map(importlib.util.find_spec, _MODULES[extra]))
+    return all(map(_exists, _MODULES[extra]))
 
 
 def require(feature: str, *extras: str) -> None:
     """Refuse `feature` unless the extras are installed."""
     for extra in extras:
         for module in _MODULES[extra]:
-            if importlib.util.find_spec(module) is None:
+            if not _exists(module):
                 raise UnsupportedError(
                     f"{feature} needs {module}. Install opweave[{','.join(extras)}]: in a clone,"
                     f' pip install ".[{",".join(extras)}]"'

@@ -1,9 +1,11 @@
 """The `opweave` command."""
 
 import sys
+from typing import Annotated
 
 import typer
 
+from opweave import __version__
 from opweave.cli.batch import batch
 from opweave.cli.bench import bench
 from opweave.cli.inspect import inspect
@@ -26,6 +28,21 @@ app = typer.Typer(
 for _command in (run, inspect, ops, bench, select, batch, view, serve_s3):
     app.command()(_command)
 app.command(cls=ServeCommand)(serve)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"opweave {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -78,7 +78,8 @@ class Operand:
 
     @property
     def ndim(self) -> int:
-        return len(self.type.shape)
+        """The number of axes."""
+        return self.type.ndim
 
     @property
     def device(self) -> Device:
@@ -95,6 +96,16 @@ class Operand:
     def mT(self) -> Tensor:
         """The tensor with its last two axes swapped."""
         return operators().unary("matrix_transpose")(self)
+
+    def tolist(self) -> Any:
+        """Return the elements as nested Python lists, or a scalar's as a Python value."""
+        return self.__array__().tolist()
+
+    def item(self) -> Any:
+        """Return the only element as a Python number, bool or bytes."""
+        if (array := self.__array__()).size != 1:
+            raise ShapeError(f"item needs one element, but {self.type} has {array.size}.")
+        return array.item()
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version not in (None, *API_VERSIONS):
@@ -145,8 +156,16 @@ class Operand:
             "or use a Variable's assign or scatter_update."
         )
 
-    __pos__, __neg__ = _unary("positive"), _unary("negative")
-    __abs__, __invert__ = _unary("abs"), _unary("bitwise_invert")
+    def __pos__(self) -> Tensor:
+        return operators().unary("positive")(self)
+
+    def __eq__(self, other: object) -> Tensor:  # type: ignore[override]
+        return operators().binary("equal")(self, other)
+
+    def __ne__(self, other: object) -> Tensor:  # type: ignore[override]
+        return operators().binary("not_equal")(self, other)
+
+    __neg__, __abs__, __invert__ = _unary("negative"), _unary("abs"), _unary("bitwise_invert")
     __add__, __radd__ = _both_ways("add")
     __sub__, __rsub__ = _both_ways("subtract")
     __mul__, __rmul__ = _both_ways("multiply")
@@ -162,6 +181,4 @@ class Operand:
     __rshift__, __rrshift__ = _both_ways("bitwise_right_shift")
     __lt__, __gt__ = _both_ways("less")
     __le__, __ge__ = _both_ways("less_equal")
-    __eq__: Any = _binary("equal")
-    __ne__: Any = _binary("not_equal")
     __hash__ = object.__hash__

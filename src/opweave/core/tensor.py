@@ -14,11 +14,11 @@ from opweave.core.size import for_user
 from opweave.dtypes import Array, DType
 from opweave.errors import DTypeError, NotStaticError, UnsupportedError
 from opweave.ir.dims import Dim, Shape
-from opweave.ir.graph import Operation, Value
 from opweave.ir.types import TensorType
 
 if TYPE_CHECKING:
     from opweave.core.trace import Trace
+    from opweave.ir.graph import Operation, Value
 
 
 class Tensor(Operand):

@@ -51,6 +51,8 @@ class Variable(Operand):
 
     # Changes whenever any variable does, which lets a program check all its weights at once.
     _epoch: ClassVar[list[object]] = [object()]
+    name: str
+    trainable: bool
     _array: Data = _Awaited()  # type: ignore[assignment]
 
     def __init__(self, value: Any, *, name: str = "variable", trainable: bool = True) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opweave import dtypes, nn
+from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.primitive import context
 from opweave.core.tensor import Tensor, is_concrete
@@ -25,6 +25,7 @@ from opweave.namespace import (
     indexing,
     linalg,
     manipulation,
+    nn,
     ordering,
     statistics,
 )

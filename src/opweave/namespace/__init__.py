@@ -1,1 +1,1 @@
-"""The Python array API standard, as a thin layer over `operations`. `opweave` exports it."""
+"""The public array functions: the array API standard, `nn` and `random`, over `operations`."""

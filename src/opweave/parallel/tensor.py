@@ -34,7 +34,7 @@ class ParallelTensor(Operand):
         self._parts, self._devices = tuple(parts), tuple(devices)
 
     __array__ = numpy = to_device = _refuse
-    shape = dtype = size = device = property(_refuse)
+    type = shape = dtype = size = device = property(_refuse)
 
     def __repr__(self) -> str:
         pairs = zip(self._parts, self._devices, strict=True)

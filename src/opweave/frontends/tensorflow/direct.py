@@ -5,6 +5,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import opweave.frontends.tensorflow.lowerings  # noqa: F401
 from opweave import operations as ops
 from opweave.core.operators import Operand
 from opweave.core.primitive import origin

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+import opweave.frontends.tensorflow.lowerings  # noqa: F401
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.errors import DTypeError, OpweaveError, UnsupportedError, quoted, suggest
