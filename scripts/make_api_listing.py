@@ -315,7 +315,7 @@ def extends(line: str, old: str) -> bool:
 
 
 def stub() -> str:
-    text = "# scripts/make_api_listing.py writes this file from the tables in __init__.py.\n# fmt: off\n"
+    text = "# scripts/make_api_listing.py writes this from the tables in __init__.py.\n# fmt: off\n"
     homes = {"opweave": " ".join(ow._MODULES)} | {f"opweave.{m}": n for m, n in ow._NAMES.items()}
     for module, names in homes.items():
         # A stub exports only what it imports under a name.
