@@ -1,4 +1,4 @@
-# scripts/make_api_listing.py writes this file from the tables in __init__.py.
+# scripts/make_api_listing.py writes this from the tables in __init__.py.
 # fmt: off
 from opweave import nn as nn, random as random, raw as raw, train as train
 from opweave.errors import (
