@@ -1,12 +1,20 @@
 """Where tensors are: on the host, or on a device that PJRT drives."""
 
+from __future__ import annotations
+
 import functools
 import importlib
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 from opweave import extras
 from opweave.errors import OpweaveError, UnsupportedError, suggest
+
+if TYPE_CHECKING:
+    from opweave.core.primitive import Primitive
+    from opweave.core.tensor import DeviceTensor, Tensor
+    from opweave.dtypes import Array
+    from opweave.ir.graph import Graph
 
 
 class Device(str):
@@ -22,8 +30,19 @@ class Device(str):
 HOST = Device("cpu")
 
 
+class DeviceRuntime(Protocol):
+    """What tensors and primitives call in a higher layer: `backends/pjrt`."""
+
+    def devices(self) -> Mapping[Device, Any]: ...
+    def default_device(self) -> Device: ...
+    def transfer(self, tensor: Tensor, device: Device) -> DeviceTensor: ...
+    def download(self, buffer: Any) -> Array: ...
+    def evaluate(self, primitive: Primitive, operands: Sequence[Tensor]) -> tuple[Tensor, ...]: ...
+    def stablehlo_text(self, run: Graph, weights: Sequence[Array]) -> str: ...
+
+
 @functools.cache
-def pjrt() -> Any:
+def pjrt() -> DeviceRuntime:
     """Return the back end that drives devices. It is a higher layer, and slow to import."""
     extras.require("A device other than the host", "pjrt")
     return importlib.import_module("opweave.backends.pjrt")

@@ -24,7 +24,7 @@ Binary: TypeAlias = Callable[[Any, Any], "Tensor"]
 
 
 class Operators(Protocol):
-    """What tensors and variables call in a higher layer, since it is written with primitives."""
+    """What tensors, variables and primitives call in a higher layer: `namespace/operators.py`."""
 
     def unary(self, name: str) -> Unary: ...
     def binary(self, name: str) -> Binary: ...
@@ -35,6 +35,12 @@ class Operators(Protocol):
     def scatter_rows(
         self, x: Tensor, indices: Any, rows: Tensor, combine: Literal["set", "add"]
     ) -> Tensor: ...
+
+    # The gradients of windows, each of which takes many primitives.
+    conv_transpose: Callable[..., Tensor]
+    conv_kernel_gradient: Callable[..., Tensor]
+    avg_pool_transpose: Callable[..., Tensor]
+    max_pool_transpose: Callable[..., Tensor]
 
 
 @functools.cache

@@ -14,11 +14,12 @@ from opweave.core.device import pjrt
 from opweave.core.tensor import DeviceTensor, Tensor
 from opweave.dtypes import Array, DType
 from opweave.errors import OpweaveError, UnsupportedError
-from opweave.ir.dims import Dim
-from opweave.ir.graph import Operation
+from opweave.ir.dims import Dim, Shape
+from opweave.ir.graph import Node, Operation
 from opweave.ir.types import TensorType
 
 if TYPE_CHECKING:
+    from opweave.core.rows import Rows
     from opweave.core.trace import Trace
 
 
@@ -46,7 +47,7 @@ def origin(*names: str) -> Iterator[None]:
 
 @dataclasses.dataclass(frozen=True)
 class Primitive(Operation):
-    """One operation's meaning: its type, NumPy reference, gradient and batching rule.
+    """One operation's meaning: its type, NumPy reference, gradient, batching rule and row rule.
 
     A primitive assumes that its operands fit; the functions in `operations` see to that.
     """
@@ -75,6 +76,20 @@ class Primitive(Operation):
     def batch(self, *operands: Any) -> Tensor | None:
         """Apply it to each example on the operands' first axis. A size of 1 there serves all."""
         raise UnsupportedError(f"The operation {self.name} cannot be mapped over examples.")
+
+    def is_rowwise(self, rows: Rows, axis: int, out: Shape, *operands: Any) -> bool:
+        """Tell from shapes whether each block along the result's `axis` reads only its own row."""
+        return False
+
+    def keeps_rows_apart(self, rows: Rows, node: Node) -> bool:
+        """Tell whether a node's results are shared or laid out in rows, if its operands are."""
+        reads_rows = any(rows.are_in(value.type.shape) for value in node.reads)
+        if not reads_rows and rows.count.symbols.isdisjoint(node.needs):
+            return True
+        if len(node.outputs) != 1 or not node.inputs:
+            return False
+        out, *operands = (value.type.shape for value in (*node.outputs, *node.inputs))
+        return any(self.is_rowwise(rows, axis, out, *operands) for axis in rows.axes(out))
 
     def evaluate(self, *operands: Tensor) -> tuple[Tensor, ...]:
         if DeviceTensor in map(type, operands):

@@ -55,7 +55,7 @@ def to_stablehlo(what: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
         raise UnsupportedError(f"StableHLO keeps no state, but the call assigns to {name!r}.")
     prepare, run = split_prepare(tracing.graph)
     weights = prepare_weights(prepare, [current_array(variable) for variable in tracing.read])
-    return str(pjrt().stablehlo_text(run, weights))
+    return pjrt().stablehlo_text(run, weights)
 
 
 def _type_of(path: tuple[Any, ...], leaf: Any) -> TensorType:

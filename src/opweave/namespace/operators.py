@@ -11,7 +11,13 @@ from opweave.namespace.elementwise import where
 from opweave.namespace.indexing import index
 from opweave.namespace.linalg import matmul, matrix_transpose
 from opweave.operations import asarray as convert
-from opweave.operations import conform
+from opweave.operations import (
+    avg_pool_transpose,
+    conform,
+    conv_kernel_gradient,
+    conv_transpose,
+    max_pool_transpose,
+)
 
 _FUNCTIONS: dict[str, Any] = vars(elementwise) | {
     "index": index,

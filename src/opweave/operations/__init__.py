@@ -89,6 +89,7 @@ from opweave.operations.nn import (
     softmax,
     sum_pool,
 )
+from opweave.operations.pool_gradients import max_pool_transpose
 from opweave.operations.reduce import (
     all,
     any,

@@ -7,11 +7,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from opweave.core.primitive import Primitive
+from opweave.core.rows import Rows
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError, ShapeError
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Expr, Symbol
+from opweave.ir.graph import Node
 from opweave.ir.types import TensorType
 from opweave.primitives.shape import for_each_example, of_one_rank
 
@@ -42,6 +44,9 @@ class Check(Primitive):
     def error(self, details: Sequence[Any]) -> OpweaveError:
         return OpweaveError(self.message.format(*details))
 
+    def keeps_rows_apart(self, rows: Rows, node: Node) -> bool:
+        return True  # A batch that fails it is run again request by request.
+
 
 @dataclass(frozen=True)
 class Require(Primitive):
@@ -71,6 +76,9 @@ class Require(Primitive):
             return dims.substitute(detail, value_of) if isinstance(detail, Expr) else detail
 
         return self.kind(self.message.format(*map(show, self.details)))
+
+    def keeps_rows_apart(self, rows: Rows, node: Node) -> bool:
+        return not rows.are_in(self.slack)
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from opweave.core.primitive import Primitive
+from opweave.core.rows import Rows
 from opweave.ir import dims
-from opweave.ir.graph import Graph
+from opweave.ir.graph import Graph, Node
 from opweave.ir.types import TensorType
 
 
@@ -45,6 +46,9 @@ class Cond(Control):
             types.append(values[0].type.with_shape(*shape))
         return tuple(types)
 
+    def keeps_rows_apart(self, rows: Rows, node: Node) -> bool:
+        return rows.lie_alike(node.outputs, *(branch.outputs for branch in self.branches))
+
 
 @dataclass(frozen=True)
 class While(Control):
@@ -77,3 +81,7 @@ class While(Control):
             )
             for value in self.body.inputs
         )
+
+    def keeps_rows_apart(self, rows: Rows, node: Node) -> bool:
+        inner = self.test.inputs, self.body.inputs, self.body.outputs
+        return rows.lie_alike(node.inputs, *inner, node.outputs)

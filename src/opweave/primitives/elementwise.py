@@ -11,6 +11,7 @@ import numpy as np
 from opweave import dtypes
 from opweave.core.known import UNKNOWN
 from opweave.core.primitive import Primitive
+from opweave.core.rows import Rows
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array, DType
 from opweave.ir import dims
@@ -79,6 +80,9 @@ class Elementwise(Primitive):
     def batch(self, *operands: Tensor) -> Tensor:
         return self(*of_one_rank(*operands))
 
+    def is_rowwise(self, rows: Rows, axis: int, out: Shape, *operands: Shape) -> bool:
+        return True
+
 
 @dataclass(frozen=True)
 class Cast(Primitive):
@@ -112,6 +116,9 @@ class Cast(Primitive):
     def batch(self, x: Tensor) -> Tensor:
         return self(x)
 
+    def is_rowwise(self, rows: Rows, axis: int, out: Shape, x: Shape) -> bool:
+        return True
+
 
 @dataclass(frozen=True)
 class Bitcast(Primitive):
@@ -127,6 +134,9 @@ class Bitcast(Primitive):
 
     def batch(self, x: Tensor) -> Tensor:
         return self(x)
+
+    def is_rowwise(self, rows: Rows, axis: int, out: Shape, x: Shape) -> bool:
+        return True
 
 
 def _divide(x: Array, y: Array) -> Array:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from opweave.core.primitive import Primitive
+from opweave.core.rows import Rows
+from opweave.ir.dims import Shape
 from opweave.ir.graph import Graph
 from opweave.ir.types import TensorType
 
@@ -19,6 +21,9 @@ class StopGradient(Primitive):
 
     def infer(self, x: TensorType) -> TensorType:
         return x
+
+    def is_rowwise(self, rows: Rows, axis: int, out: Shape, x: Shape) -> bool:
+        return True
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,11 @@ import numpy as np
 
 from opweave import dtypes
 from opweave.core.primitive import FromDims, Primitive
+from opweave.core.rows import Rows
 from opweave.core.tensor import Tensor, is_concrete
 from opweave.dtypes import Array
 from opweave.ir import dims
-from opweave.ir.dims import Dim
+from opweave.ir.dims import Dim, Shape
 from opweave.ir.types import TensorType
 from opweave.primitives.checks import Require
 from opweave.primitives.elementwise import (
@@ -60,10 +61,8 @@ class Gather(Primitive):
         return None
 
     def vjp(self, place: int, grad: Tensor, out: Tensor, x: Tensor, indices: Tensor) -> Tensor:
-        size, others = (
-            x.type.shape[self.axis],
-            x.type.shape[: self.axis] + x.type.shape[self.axis + 1 :],
-        )
+        others = list(x.type.shape)
+        size = others.pop(self.axis)
         rows = moved(grad, range(self.axis, self.axis + indices.ndim), 0)
         places = Reshape((indices.type.size,))(_clamped(indices, size))
         zeros = Broadcast((size, *others))(constant(0, x))
@@ -86,6 +85,9 @@ class Gather(Primitive):
         places = _clamped(indices, size) + of_rank(_starts(count, size, indices), indices.ndim)
         taken = self(Reshape(joined)(moved(x, range(1), axis)), places)
         return moved(taken, range(axis, axis + 1), 0)
+
+    def is_rowwise(self, rows: Rows, axis: int, out: Shape, x: Shape, indices: Shape) -> bool:
+        return not rows.are_in(x[self.axis])
 
 
 def _clamped(indices: Tensor, size: Dim) -> Tensor:
@@ -182,6 +184,11 @@ class Scatter(Primitive):
             Reshape((indices.type.size, *row))(updates),
         )
         return Reshape(x.type.shape)(result)
+
+    def is_rowwise(
+        self, rows: Rows, axis: int, out: Shape, x: Shape, at: Shape, new: Shape
+    ) -> bool:
+        return axis != 0 and not rows.are_in(at)
 
 
 def _products_of_others(x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:

@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from opweave.core.operators import operators
 from opweave.core.primitive import Primitive
+from opweave.core.rows import Rows
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.ir import dims
+from opweave.ir.dims import Shape
 from opweave.ir.types import TensorType
 from opweave.primitives.elementwise import broadcast_shape
 from opweave.primitives.reduce import under_tap
-from opweave.primitives.shape import Reshape, for_each_example, moved, of_one_rank, shared
+from opweave.primitives.shape import Pad, Reshape, for_each_example, moved, of_one_rank, shared
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,9 @@ class MatMul(Primitive):
 
     def batch(self, x: Tensor, y: Tensor) -> Tensor:
         return self(*of_one_rank(x, y))
+
+    def is_rowwise(self, rows: Rows, axis: int, out: Shape, x: Shape, y: Shape) -> bool:
+        return not rows.are_in(x[-1])
 
 
 def _transposed(x: Tensor) -> Tensor:
@@ -79,6 +85,19 @@ class Conv(Primitive):
                 total += (patch.swapaxes(0, 1) @ weights.swapaxes(0, 1)).swapaxes(0, 1)
         return total.reshape(shape)
 
+    def vjp(self, place: int, grad: Tensor, out: Tensor, x: Tensor, kernel: Tensor) -> Tensor:
+        if place == 0:
+            return self.image_vjp(grad, kernel, x.type.shape)
+        layout = self.strides, "VALID", self.dilations, self.groups
+        return operators().conv_kernel_gradient(x, grad, kernel.type.shape, *layout)
+
+    def image_vjp(
+        self, grad: Tensor, kernel: Tensor, shape: Shape, pad: Pad | None = None
+    ) -> Tensor:
+        """Return the gradient of an image of `shape`, before any `pad` around its space."""
+        layout = self.strides, pad.widths[1:-1] if pad else "VALID", self.dilations, self.groups
+        return operators().conv_transpose(grad, kernel, shape, *layout)
+
     def batch(self, x: Tensor, kernel: Tensor) -> Tensor:
         if kernel.type.shape[0] == 1:
             result = self(
@@ -96,3 +115,6 @@ class Conv(Primitive):
         result = Conv(self.strides, self.dilations, count * self.groups)(x, kernel)
         result = Reshape((*result.type.shape[:-1], count, filters))(result)
         return moved(result, range(result.ndim - 2, result.ndim - 1), 0)
+
+    def is_rowwise(self, rows: Rows, axis: int, out: Shape, x: Shape, kernel: Shape) -> bool:
+        return rows.axes(x) == [0] and not rows.are_in(kernel)

@@ -1,6 +1,7 @@
 """Primitives that combine many elements with one of the binary elementwise primitives."""
 
 import itertools
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +9,13 @@ import numpy as np
 
 from opweave import dtypes
 from opweave.core.known import UNKNOWN
+from opweave.core.operators import operators
 from opweave.core.primitive import Primitive
+from opweave.core.rows import Rows
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array, DType
 from opweave.ir import dims
+from opweave.ir.dims import Shape
 from opweave.ir.types import TensorType
 from opweave.primitives.elementwise import (
     ADD,
@@ -85,6 +89,9 @@ class Reduce(Primitive):
     def batch(self, x: Tensor) -> Tensor:
         return Reduce(self.combine, tuple(axis + 1 for axis in self.axes))(x)
 
+    def is_rowwise(self, rows: Rows, axis: int, out: Shape, x: Shape) -> bool:
+        return True  # The axis of the rows has survived.
+
     def _products_of_others(self, x: Tensor) -> Tensor:
         """Dividing the whole product by each element would fail at zeros."""
         kept = [axis for axis in range(x.ndim) if axis not in self.axes]
@@ -125,6 +132,9 @@ class ArgReduce(Primitive):
     def batch(self, x: Tensor) -> Tensor:
         return ArgReduce(self.combine, self.axis + 1)(x)
 
+    def is_rowwise(self, rows: Rows, axis: int, out: Shape, x: Shape) -> bool:
+        return True  # The axis of the rows has survived.
+
 
 @dataclass(frozen=True)
 class Cumulative(Primitive):
@@ -158,6 +168,9 @@ class Cumulative(Primitive):
     def batch(self, x: Tensor) -> Tensor:
         return Cumulative(self.combine, self.axis + 1)(x)
 
+    def is_rowwise(self, rows: Rows, axis: int, out: Shape, x: Shape) -> bool:
+        return axis != self.axis
+
 
 @dataclass(frozen=True)
 class Pool(Primitive):
@@ -178,9 +191,23 @@ class Pool(Primitive):
             ufunc(self.combine)(result, under_tap(x, tap, shape[1:-1], self.strides), out=result)
         return result
 
+    def vjp(self, place: int, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+        if self.combine == MAXIMUM:
+            return operators().max_pool_transpose(grad, x, self.window, self.strides)
+        assert self.combine == ADD
+        if self.window == x.type.shape[1:-1]:
+            return Broadcast(x.type.shape)(grad)
+        sums = grad * math.prod(self.window)
+        return operators().avg_pool_transpose(
+            sums, x.type.shape, self.window, self.strides, "VALID"
+        )
+
     def batch(self, x: Tensor) -> Tensor:
         pooled = self(Reshape((x.type.shape[0] * x.type.shape[1], *x.type.shape[2:]))(x))
         return Reshape((*x.type.shape[:2], *pooled.type.shape[1:]))(pooled)
+
+    def is_rowwise(self, rows: Rows, axis: int, out: Shape, x: Shape) -> bool:
+        return rows.axes(x) == [0]
 
 
 def under_tap(x: Array, offsets: Any, counts: Any, strides: tuple[int, ...]) -> Array:

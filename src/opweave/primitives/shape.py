@@ -8,6 +8,7 @@ import numpy as np
 
 from opweave.core.operators import operators
 from opweave.core.primitive import Primitive
+from opweave.core.rows import Rows
 from opweave.core.tensor import Call, Tensor, producer
 from opweave.dtypes import Array, DType
 from opweave.ir import dims
@@ -41,6 +42,9 @@ class Reshape(View):
     def batch(self, x: Tensor) -> Tensor:
         return Reshape((x.type.shape[0], *self.shape))(x)
 
+    def is_rowwise(self, rows: Rows, axis: int, out: Shape, x: Shape) -> bool:
+        return [dims.product(x[:old]) for old in rows.axes(x)] == [dims.product(out[:axis])]
+
 
 @dataclass(frozen=True)
 class Transpose(View):
@@ -59,6 +63,9 @@ class Transpose(View):
 
     def batch(self, x: Tensor) -> Tensor:
         return Transpose((0, *(axis + 1 for axis in self.order)))(x)
+
+    def is_rowwise(self, rows: Rows, axis: int, out: Shape, x: Shape) -> bool:
+        return True
 
     @property
     def inverse(self) -> "Transpose":
@@ -82,6 +89,10 @@ class Broadcast(View):
 
     def batch(self, x: Tensor) -> Tensor:
         return Broadcast((x.type.shape[0], *self.shape))(of_rank(x, len(self.shape) + 1))
+
+    def is_rowwise(self, rows: Rows, axis: int, out: Shape, x: Shape) -> bool:
+        padded = (1,) * (len(out) - len(x)) + x
+        return rows.axes(padded) in ([], [axis]) and padded[axis] in (1, out[axis])
 
 
 @dataclass(frozen=True)
@@ -109,14 +120,22 @@ class Slice(View):
             rest = x.type.shape[axis] - first - grad.type.shape[axis]
             widths.append((first, rest if abs(step) == 1 else dims.maximum(rest, 0)))
         grad = zero_padded(grad, widths)
-        return (
-            grad
-            if grad.type.shape == x.type.shape
-            else Slice((0,) * x.ndim, x.type.shape, (1,) * x.ndim)(grad)
-        )
+        whole = Slice((0,) * x.ndim, x.type.shape, (1,) * x.ndim)
+        return grad if grad.type.shape == x.type.shape else whole(grad)
 
     def batch(self, x: Tensor) -> Tensor:
         return Slice((0, *self.starts), (x.type.shape[0], *self.sizes), (1, *self.steps))(x)
+
+    def is_rowwise(self, rows: Rows, axis: int, out: Shape, x: Shape) -> bool:
+        is_whole = (self.starts[axis], self.steps[axis], out[axis]) == (0, 1, x[axis])
+        return is_whole and not rows.are_in(self.starts)
+
+    def only_axis(self, shape: Shape) -> int | None:
+        """Return the only axis of `shape` that it cuts, if it takes a run of constant places."""
+        axes = [axis for axis, size in enumerate(shape) if size != self.sizes[axis]]
+        if len(axes) != 1 or set(self.steps) != {1} or 0 in self.sizes:
+            return None
+        return None if dims.symbols((self.starts, self.sizes[axes[0]])) else axes[0]
 
 
 def _spaced(x: Tensor, axis: int, step: int) -> Tensor:
@@ -152,6 +171,9 @@ class Concat(Movement):
     def batch(self, *parts: Tensor) -> Tensor:
         return Concat(self.axis + 1)(*for_each_example(*parts))
 
+    def is_rowwise(self, rows: Rows, axis: int, out: Shape, *parts: Shape) -> bool:
+        return axis != self.axis
+
 
 @dataclass(frozen=True)
 class Pad(Movement):
@@ -170,9 +192,8 @@ class Pad(Movement):
 
     def vjp(self, place: int, grad: Tensor, out: Tensor, x: Tensor, fill: Tensor) -> Tensor:
         if place == 0:
-            return Slice(tuple(before for before, _ in self.widths), x.type.shape, (1,) * x.ndim)(
-                grad
-            )
+            starts = tuple(before for before, _ in self.widths)
+            return Slice(starts, x.type.shape, (1,) * x.ndim)(grad)
         return operators().where(self._is_fill(x.type.shape), grad, 0)
 
     def batch(self, x: Tensor, fill: Tensor) -> Tensor:
@@ -181,6 +202,9 @@ class Pad(Movement):
             return pad(x, Reshape(())(fill))
         padded = zero_padded(x, pad.widths)
         return operators().where(self._is_fill(x.type.shape[1:]), of_rank(fill, x.ndim), padded)
+
+    def is_rowwise(self, rows: Rows, axis: int, out: Shape, x: Shape, fill: Shape) -> bool:
+        return self.widths[axis] == (0, 0) and not rows.are_in(self.widths)
 
     def _is_fill(self, shape: Shape) -> Tensor:
         return self(Broadcast(shape)(Tensor(np.array(False))), Tensor(np.array(True)))
@@ -243,11 +267,8 @@ def swap_leading(x: Tensor) -> Tensor:
 
 def of_rank(x: Tensor, rank: int) -> Tensor:
     """Put axes of size 1 after the axis of examples, so that the others broadcast as before."""
-    return (
-        x
-        if x.ndim == rank
-        else Reshape((x.type.shape[0], *[1] * (rank - x.ndim), *x.type.shape[1:]))(x)
-    )
+    count, *rest = x.type.shape
+    return x if x.ndim == rank else Reshape((count, *[1] * (rank - x.ndim), *rest))(x)
 
 
 def of_one_rank(*operands: Tensor) -> list[Tensor]:

@@ -30,14 +30,6 @@ class Cuts:
     def __init__(self) -> None:
         self._parts: dict[Value, dict[tuple[Shape, int], list[tuple[int, Tensor]]]] = {}
 
-    @staticmethod
-    def axis_of(cut: Slice, shape: Shape) -> int | None:
-        """Return the only axis along which a slice cuts, if it takes a run of constant places."""
-        axes = [axis for axis, size in enumerate(shape) if size != cut.sizes[axis]]
-        if len(axes) != 1 or set(cut.steps) != {1} or 0 in cut.sizes:
-            return None
-        return None if dims.symbols((cut.starts, cut.sizes[axes[0]])) else axes[0]
-
     def add(self, value: Value, shape: Shape, axis: int, cut: Slice, grad: Tensor) -> None:
         parts = self._parts.setdefault(value, {}).setdefault((shape, axis), [])
         parts.append((int(cut.starts[axis]), grad))

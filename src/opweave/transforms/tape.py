@@ -21,13 +21,11 @@ from opweave.primitives.gradients import CustomGradient
 from opweave.primitives.host import Host
 from opweave.primitives.indexing import Gather, Scatter
 from opweave.primitives.linalg import Conv
-from opweave.primitives.reduce import Pool
 from opweave.primitives.shape import Pad, Reshape, Slice
 from opweave.transforms.closure import Closure, close_over
 from opweave.transforms.gradient_sums import Cuts, GradientSums
 from opweave.transforms.replay import Replay, at_once, is_unrepeatable
 from opweave.transforms.trips import trip_count
-from opweave.transforms.windows import conv_image_vjp, conv_kernel_vjp, pool_vjp
 
 # Takes the gradients of a node's results out of the sums, and adds those of what it reads.
 _Pullback: TypeAlias = Callable[[GradientSums], None]
@@ -90,36 +88,30 @@ class Tape(Replay):
                 self._give(node.inputs[count:], self.call(backward, grads), sums)
             case Host(gradient=gradient, options=options) if gradient is not None:
                 self._give(node.inputs, gradient(grads, results, operands, **dict(options)), sums)
-            case Conv() as conv:
-                self._pull_conv(node, conv, grads[0], sums)
-            case Pool() as pool:
-                self._give(node.inputs, [pool_vjp(pool, grads[0], *operands)], sums)
-            case Slice() as cut if (axis := cuts.axis_of(cut, operands[0].type.shape)) is not None:
+            case Slice() as cut if (axis := cut.only_axis(operands[0].type.shape)) is not None:
                 cuts.add(node.inputs[0], operands[0].type.shape, axis, cut, grads[0])
             case primitive:
                 for place, value in enumerate(node.inputs):
-                    if value in self._active:
+                    if value in self._active and not self._skips_border(node, place, grads, sums):
                         grad = primitive.vjp(place, grads[0], results[0], *operands)
                         self._give([value], [grad], sums)
 
-    def _pull_conv(self, node: Node, conv: Conv, grad: Tensor, sums: GradientSums) -> None:
-        (image, weights), (x, kernel) = node.inputs, self.fetch(node.inputs)
-        if weights in self._active:
-            self._give([weights], [conv_kernel_vjp(conv, grad, x, kernel.type.shape)], sums)
-        if image in self._active:
-            image, pad = self._unpadded(image)
-            shape = self.tensors[image].type.shape
-            self._give([image], [conv_image_vjp(conv, grad, kernel, shape, pad)], sums)
-
-    def _unpadded(self, image: Value) -> tuple[Value, Pad | None]:
-        """See through a padding, so that no work goes into the gradient of the border."""
-        node = image.producer
-        if node is None or not isinstance(pad := self.primitive(node), Pad):
-            return image, None
-        source, fill = node.inputs
+    def _skips_border(
+        self, node: Node, place: int, grads: list[Tensor], sums: GradientSums
+    ) -> bool:
+        """Take a padded image's gradient straight to the image, if none is wanted of the border."""
+        conv, padding = self.primitive(node), node.inputs[place].producer
+        if place or not isinstance(conv, Conv) or padding is None:
+            return False
+        if not isinstance(pad := self.primitive(padding), Pad):
+            return False
+        image, fill = padding.inputs
         is_spatial = pad.widths[0] == pad.widths[-1] == (0, 0)
-        is_near = source in self.tensors and fill not in self._active
-        return (source, pad) if is_spatial and is_near else (image, None)
+        if not is_spatial or image not in self.tensors or fill in self._active:
+            return False
+        x, kernel = self.fetch([image, node.inputs[1]])
+        self._give([image], [conv.image_vjp(grads[0], kernel, x.type.shape, pad)], sums)
+        return True
 
     def _wanted(self, values: Iterable[Value]) -> list[Value]:
         """Return those that are to have gradients."""
