@@ -149,11 +149,13 @@ class _Reader:
 
     def _instruction(self, op: Any, depth: int) -> Instruction:
         attrs: dict[str, Any] = {}
-        for name in op.attributes:
-            attribute = op.attributes[name]
-            is_group = name.endswith("dimension_numbers")
-            attrs |= self._fields(attribute) if is_group else {name: self._attribute(attribute)}
         name = op.name.removeprefix("stablehlo.")
+        if name == "constant":
+            attrs["value"] = self._constant(op)
+        for key in () if attrs else op.attributes:
+            attribute = op.attributes[key]
+            is_group = key.endswith("dimension_numbers")
+            attrs |= self._fields(attribute) if is_group else {key: self._attribute(attribute)}
         return Instruction(
             f"@{attrs['call_target_name']}" if name == "custom_call" else name,
             self._numbered(op.operands),
@@ -188,7 +190,7 @@ class _Reader:
     def _attribute(self, attribute: Any) -> Any:
         ir = self._ir
         if isinstance(attribute, ir.DenseElementsAttr):
-            return self._array(attribute)
+            return np.array(attribute) if str(attribute.type).endswith("i64>") else None
         if isinstance(attribute, ir.DenseI64ArrayAttr | ir.DenseBoolArrayAttr):
             return list(attribute)
         if isinstance(attribute, ir.ArrayAttr):
@@ -204,27 +206,27 @@ class _Reader:
         member = re.fullmatch(r"#\w+<\w+ (\w+)>", str(attribute))  # Of an enum.
         return member[1] if member else None
 
-    def _array(self, attribute: Any) -> Array | None:
+    def _constant(self, op: Any) -> Array | None:
         """One element that is repeated stays one in memory."""
-        dtype, sizes, _ = self._type(attribute.type)
+        dtype, sizes, _ = self._type(op.results[0].type)
         if dtype is None:
             return None
         shape = tuple(size or 0 for size in sizes)
-        if dtypes.is_bfloat16(dtype):
-            elements = _bfloat16_elements(str(attribute), dtype)
+        if dtypes.is_bfloat16(dtype) or dtype.kind == "c":
+            elements = _printed_elements(op.get_asm(use_local_scope=True), dtype)
         else:
-            elements = np.asarray(attribute)
-        if attribute.is_splat:
+            elements = np.asarray(op.attributes["value"])
+        if elements.size == 1 or (elements.size and not any(elements.strides)):
             return np.broadcast_to(np.array(elements.flat[0], dtype), shape)
         return np.array(elements, dtype).reshape(shape)
 
 
-def _bfloat16_elements(text: str, dtype: DType) -> Array:
-    """The bindings give these only as text: all their bytes in hex, or a list of numbers."""
-    content = text[text.index("<") + 1 : text.index(">")]
+def _printed_elements(text: str, dtype: DType) -> Array:
+    """The bindings give some types only as text: all the bytes in hex, or a list of numbers."""
+    content, part = text[text.index("<") + 1 : text.index(">")], dtypes.real_part(dtype)
     if content.startswith('"'):
         return np.frombuffer(bytes.fromhex(content[3:-1]), dtype)
-    words = re.findall(r"[^\[\], ]+", content)
-    return np.array(
-        [np.uint16(int(w, 16)).view(dtype) if "x" in w else float(w) for w in words], dtype
-    )
+    bits = np.dtype(f"u{part.itemsize}").type
+    words = re.findall(r"[^][(), ]+", content)
+    numbers = [bits(int(word, 16)).view(part) if "x" in word else float(word) for word in words]
+    return np.array(numbers, part).view(dtype)

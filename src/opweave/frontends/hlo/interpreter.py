@@ -1,7 +1,7 @@
 """Applying the lowerings of a module's instructions in order, eagerly or under a trace."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import opweave.frontends.hlo.lowerings  # noqa: F401
@@ -55,13 +55,8 @@ def _callees(instruction: Instruction) -> Iterator[str]:
     yield from attrs.get("called_computations", ())
 
 
-def call_main(
-    functions: Mapping[str, Region], arguments: Sequence[Tensor], call_back: Callable[..., Any]
-) -> list[Tensor]:
-    """Tokens are left out of the arguments and results.
-
-    `call_back(number, arguments)` runs one of the TensorFlow functions that come with the module.
-    """
+def call_main(functions: Mapping[str, Region], arguments: Sequence[Tensor]) -> list[Tensor]:
+    """Tokens are left out of the arguments and results."""
     main, given = functions["main"], iter(arguments)
     if (count := sum(not type.is_token for type in main.argument_types)) != len(arguments):
         raise FormatError(f"The StableHLO module takes {count} arguments, not {len(arguments)}.")
@@ -69,7 +64,7 @@ def call_main(
         ops.asarray(False) if type.is_token else _as_declared(next(given), type)
         for type in main.argument_types
     ]
-    results = _Interpreter(functions, call_back).run(main, {}, values)
+    results = _Interpreter(functions).run(main, {}, values)
     pairs = zip(results, main.result_types, strict=True)
     return [materialize(value) for value, type in pairs if not type.is_token]
 
@@ -103,8 +98,8 @@ def _with_slice_sizes(region: Region) -> Iterator[Instruction]:
 
 
 class _Interpreter:
-    def __init__(self, functions: Mapping[str, Region], call_back: Callable[..., Any]) -> None:
-        self._functions, self._call_back = functions, call_back
+    def __init__(self, functions: Mapping[str, Region]) -> None:
+        self._functions = functions
 
     def run(self, region: Region, values: dict[int, Any], arguments: Sequence[Any]) -> list[Any]:
         """`values` has those around the region, and gains its own."""
@@ -125,7 +120,7 @@ class _Interpreter:
             raise UnsupportedError(f"The StableHLO op {op!r} is not supported.")
         bodies += [self._body(region, values) for region in instruction.regions]
         out = instruction.types[0] if instruction.types else None
-        context = {"regions": bodies, "out": out, "call_back": self._call_back, "attrs": attrs}
+        context = {"regions": bodies, "out": out, "attrs": attrs}
         return apply(op, operands, {**attrs, **context})
 
     def _body(self, region: Region, around: dict[int, Any]) -> Body:

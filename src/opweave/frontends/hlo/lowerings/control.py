@@ -1,6 +1,6 @@
-"""Loops, branches, tuples, tokens, assertions, and calls back into TensorFlow."""
+"""Loops, branches, tuples, tokens, and assertions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opweave import operations as ops
@@ -78,12 +78,3 @@ def identity(*operands: Any) -> list[Any]:
 def shape_assertion(holds: Tensor, *details: Tensor, attrs: Mapping[str, Any]) -> list[Tensor]:
     ops.check(holds, assertion_message(attrs, len(details)), *details)
     return []
-
-
-@lowers("@tf.call_tf_function")
-def call_tf_function(
-    *operands: Tensor, attrs: Mapping[str, Any], call_back: Callable[..., list[Tensor]]
-) -> list[Tensor]:
-    settings = attrs["tf.backend_config"]
-    tokens = int(settings.get("has_token_input_output", False))
-    return [*operands[:tokens], *call_back(settings["called_index"], operands[tokens:])]

@@ -5,9 +5,7 @@ from typing import Any
 
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.formats.graph import FunctionRef
 from opweave.formats.stablehlo import read_module
-from opweave.frontends.graph.interpreter import Scope
 from opweave.frontends.graph.registry import lowers
 
 
@@ -23,9 +21,7 @@ def xla_call_module(
     *,
     module: bytes,
     platforms: Sequence[bytes] = (),
-    function_list: Sequence[FunctionRef] = (),
     dim_args_spec: Sequence[bytes] = (),
-    scope: Scope,
 ) -> list[Tensor]:
     from opweave.frontends.hlo.interpreter import call_main
 
@@ -36,8 +32,4 @@ def xla_call_module(
     sizes = [*leading, *(args[place].type.shape[axis] for place, axis in sources)]
     pairs = zip(sizes, functions["main"].argument_types, strict=False)
     numbers = [ops.from_dims(size, type.dtype) for size, type in pairs if type.dtype]
-
-    def call_back(number: int, arguments: Sequence[Tensor]) -> list[Tensor]:
-        return scope.call(function_list[number], arguments)
-
-    return call_main(functions, [*numbers, *args], call_back)
+    return call_main(functions, [*numbers, *args])
