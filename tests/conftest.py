@@ -11,6 +11,7 @@ from opweave.core.variable import Variable
 # Four PJRT devices, on any machine. JAX reads these when it is first imported.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+os.environ["OPWEAVE_DEBUG"] = "verify"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -2,9 +2,6 @@
 
 import math
 import os
-from pathlib import Path
-
-import platformdirs
 
 from opweave.errors import OpweaveError
 
@@ -49,11 +46,25 @@ def _cgroup_cores(groups: str = "/proc/self/cgroup", mount: str = "/sys/fs/cgrou
 
 def _read(path: str) -> str:
     try:
-        return os.fsdecode(Path(path).read_bytes())
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read())
     except OSError:
         return ""
 
 
-def cache_dir() -> Path:
+def cache_dir() -> str:
     """Return the folder of the compile cache."""
-    return Path(os.environ.get("OPWEAVE_CACHE_DIR") or platformdirs.user_cache_dir("opweave"))
+    if chosen := os.environ.get("OPWEAVE_CACHE_DIR"):
+        return chosen
+    import platformdirs  # A compiled model runs without it.
+
+    return platformdirs.user_cache_dir("opweave")
+
+
+def debugging() -> tuple[bool, str | None]:
+    """Return whether to verify each stage of compiling, and a folder to write each to, if any.
+
+    `OPWEAVE_DEBUG` is "verify" or that folder.
+    """
+    setting = os.environ.get("OPWEAVE_DEBUG") or None
+    return setting is not None, None if setting == "verify" else setting

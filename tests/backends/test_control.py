@@ -67,21 +67,21 @@ print(hashlib.sha256(ow.function(f)(x).numpy()).hexdigest())
     assert len(digests) == 1
 
 
-def test_the_shortcut_declines_whatever_its_program_does_not_fit():
+def test_the_fast_call_refuses_whatever_its_program_does_not_fit():
     scale = ow.Variable(np.float32(2))
     dispatcher = Dispatcher(lambda x, y: {"sum": x * scale.read() + y, "less": x < y}, Options())
     x = np.arange(6, dtype=np.float32).reshape(2, 3)
     dispatcher(x, x), dispatcher(x, x)
-    shortcut, references = dispatcher.shortcut, sys.getrefcount(x)
-    results = shortcut(x, ow.Tensor(x + 1))
+    fast_call, references = dispatcher.fast_call, sys.getrefcount(x)
+    results = fast_call(x, ow.Tensor(x + 1))
     np.testing.assert_array_equal(results["sum"], 3 * x + 1)
     assert results["less"].numpy().all()
     assert sys.getrefcount(x) == references
     misfits = [x[:1], x.astype(np.float64), x[:, ::-1], x.ravel(), x.tolist(), x.view(np.recarray)]
-    assert [shortcut(x, y) for y in misfits] == [None] * len(misfits)
-    assert shortcut(x) is None
+    assert [fast_call(x, y) for y in misfits] == [None] * len(misfits)
+    assert fast_call(x) is None
     scale.assign(5)
-    assert shortcut(x, x) is None
+    assert fast_call(x, x) is None
     np.testing.assert_array_equal(dispatcher(x, x)["sum"], 6 * x)
 
 

@@ -59,5 +59,5 @@ def test_every_kernel_compiles(name):
     verify(graph)
     run = update_in_place(split_prepare(graph)[1])
     assert {type(node.operation) for node in run.nodes} >= set(GENERATORS)
-    code = assembly(Assembly(run, target_of(machine), 2, False).text(), machine)
+    code = assembly(Assembly(run, target_of(machine), False).text(), machine)
     assert [instruction for instruction in instructions if instruction not in code] == []

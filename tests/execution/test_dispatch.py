@@ -8,8 +8,8 @@ import pytest
 from opweave import operations as ops
 from opweave.errors import NotStaticError, ShapeError
 from opweave.execution.dispatch import MAX_PROGRAMS, Dispatcher
+from opweave.execution.interpreter import Interpreter
 from opweave.execution.options import Options
-from opweave.execution.program import Interpreter
 
 
 class Watched:

@@ -15,7 +15,7 @@ import numpy as np
 from opweave import config
 from opweave.runtime import pool
 from opweave.runtime.code import load
-from opweave.runtime.support import support
+from opweave.runtime.gate import any_gate
 
 JOBS = load(Path(__file__).with_name("jobs.ll").read_text())
 job = JOBS.function("job", release_gil=True)
@@ -101,8 +101,8 @@ def callers_share_workers():
 
 
 def changing_thread_count():
-    set_threads = ctypes.CFUNCTYPE(None, ctypes.c_int64)(support().exports["ow_set_threads"])
-    threads = ctypes.CFUNCTYPE(ctypes.c_int64)(support().exports["ow_threads"])
+    set_threads = ctypes.CFUNCTYPE(None, ctypes.c_int64)(any_gate().exports["ow_set_threads"])
+    threads = ctypes.CFUNCTYPE(ctypes.c_int64)(any_gate().exports["ow_threads"])
     for count in [3, 1, 2, 3, 2]:
         set_threads(count)
         assert threads() == count

@@ -2,17 +2,17 @@ import os
 
 import pytest
 
-from opweave.runtime import cache
+from opweave.runtime import cache, code
 from opweave.runtime.code import load
+from opweave.runtime.compiler import host_machine
 from opweave.runtime.machine import Machine
-from opweave.runtime.support import support
 
 TEXT = "define i64 @f(ptr %arguments) { ret i64 42 }"
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    support()  # Keeps the support code's own entry out of the folder.
+    code.support_image(host_machine().triple)  # Keeps its entry out of the folder.
     monkeypatch.setenv("OPWEAVE_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
 
@@ -22,9 +22,14 @@ def entries(folder):
 
 
 def was_cached():
-    code = load(TEXT)
-    assert code.function("f", release_gil=False)() == 42
-    return code.from_cache
+    texts = []
+    code.object_for(TEXT, host_machine(), lambda: texts.append(TEXT) or TEXT)
+    assert load(TEXT).function("f", release_gil=False)() == 42
+    return not texts
+
+
+def store(key, content):
+    cache.write(key, lambda file: file.write(content))
 
 
 def test_second_load_comes_from_a_private_folder(folder):
@@ -32,11 +37,14 @@ def test_second_load_comes_from_a_private_folder(folder):
     assert [path.stat().st_mode & 0o777 for path in [folder, *entries(folder)]] == [0o700, 0o600]
 
 
-def test_key_depends_on_text_machine_and_pipeline(monkeypatch):
-    machines = [Machine(*fields) for fields in ["abc", "xbc", "axc", "abx"]]
-    keys = {cache.key_for(text, machine) for text in "12" for machine in machines}
-    monkeypatch.setattr(cache, "PIPELINE", "another")
-    assert len(keys | {cache.key_for("1", machines[0])}) == 9
+def test_key_depends_on_text_machine_and_pipeline(folder, monkeypatch):
+    host = host_machine()
+    machines = [host, Machine(host.triple, "", host.features), Machine(host.triple, host.cpu, "")]
+    for machine in machines:
+        code.object_for(TEXT, machine), code.object_for(TEXT + " ", machine)
+    monkeypatch.setattr(code, "PIPELINE", "another")
+    code.object_for(TEXT, host)
+    assert len(entries(folder)) == 7
 
 
 @pytest.mark.parametrize(
@@ -56,7 +64,7 @@ def test_damaged_entry_is_replaced(folder, damage):
 
 
 def test_entry_under_another_name_is_ignored(folder):
-    cache.write("a", b"code")
+    store("a", b"code")
     (folder / "a.opweave-object").rename(folder / "b.opweave-object")
     assert cache.read("b") is None
 
@@ -69,21 +77,21 @@ def test_folder_that_cannot_be_made_means_no_cache(folder):
 def test_failed_write_leaves_nothing(folder):
     (folder / "a.opweave-object").mkdir(parents=True)
     folder.chmod(0o700)
-    cache.write("a", b"code")
+    store("a", b"code")
     assert os.listdir(folder) == ["a.opweave-object"]
 
 
 @pytest.mark.parametrize("mode", [0o770, 0o707])
 def test_folder_writable_by_others_is_not_used(folder, mode):
-    cache.write("a", b"code")
+    store("a", b"code")
     folder.chmod(mode)
-    cache.write("b", b"code")
+    store("b", b"code")
     assert cache.read("a") is None
     assert len(entries(folder)) == 1
 
 
 def test_folder_of_another_user_is_not_used(folder, monkeypatch):
-    cache.write("a", b"code")
+    store("a", b"code")
     monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
     assert cache.read("a") is None
 
@@ -97,7 +105,7 @@ def test_eviction_keeps_the_cap_the_recently_used_and_other_files(folder, monkey
     listdir = os.listdir
     monkeypatch.setattr(os, "listdir", lambda path: scans.append(path) or listdir(path))
     for number in range(200):
-        cache.write(str(number), bytes(4000))
+        store(str(number), bytes(4000))
         os.utime(folder / f"{number}.opweave-object", (number, number))
         assert cache.read("0") is not None
         assert sum(entry.stat().st_size for entry in entries(folder)) <= cache.MAX_BYTES

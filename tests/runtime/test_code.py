@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from opweave.errors import UnsupportedError
 from opweave.runtime.code import load
 
 TEXT = """
@@ -170,10 +171,10 @@ def test_clock_counts_monotonic_nanoseconds():
 
 
 def test_missing_symbols_raise():
-    with pytest.raises(RuntimeError, match="materialize"):
+    with pytest.raises(UnsupportedError, match="absent"):
         load("declare void @absent() define void @f() { call void @absent() ret void }")
     code = load(TEXT)
-    with pytest.raises(RuntimeError, match="absent"):
+    with pytest.raises(KeyError, match="absent"):
         code.address("absent")
     assert code.function("first", release_gil=False)(3) == 3
 

@@ -1,15 +1,11 @@
 """What execution asks of a back end."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol
 
-from opweave.dtypes import Array
+from opweave.backends.executable import Executable
 from opweave.ir.graph import Graph
-
-Runner: TypeAlias = Callable[..., tuple[Array, ...]]
-# Takes arrays or tensors, and returns a tensor or a tuple of them, or None if it does not apply.
-Shortcut: TypeAlias = Callable[..., Any]
 
 
 @dataclass
@@ -23,24 +19,6 @@ class KernelTime:
     calls: int = 0
     seconds: float = 0.0
     flops: float = 0.0
-
-
-class Executable(Protocol):
-    """A compiled `run` graph."""
-
-    @property
-    def kernels(self) -> list[KernelTime]:
-        """What the calls so far have cost, if it was compiled with `profile`."""
-
-    def link(self, weights: Sequence[Array]) -> Runner:
-        """Return the function from inputs to outputs, given the graph's captures in order.
-
-        It may be called from many threads at once. Its results share memory with nothing but
-        donated inputs.
-        """
-
-    def shortcut(self, weights: Sequence[Array], epoch: object) -> Shortcut | None:
-        """Return a faster way to call it for as long as the variables' epoch lasts, if any."""
 
 
 class Backend(Protocol):

@@ -1,24 +1,20 @@
 """The host side of a program: a graph written out as one Python function.
 
 Each node is a call of its primitive's NumPy reference, unless a back end has put a `Step` of its
-own there. Only numbered names appear in the source; all else is in its namespace.
+own there.
 """
 
 from __future__ import annotations
 
-import functools
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from types import TracebackType
 from typing import Any
 
-import numpy as np
-
-from opweave.backends.base import KernelTime, Runner
-from opweave.dtypes import Array
-from opweave.errors import OpweaveError
+from opweave import dtypes
+from opweave.backends.base import KernelTime
+from opweave.backends.executable import Script
 from opweave.ir import dims
 from opweave.ir.dims import Expr, Symbol
 from opweave.ir.graph import Graph, Node, Operation, Value
@@ -27,11 +23,7 @@ from opweave.primitives.checks import Require, ToDim
 from opweave.primitives.control import Cond, While
 from opweave.primitives.host import Host
 from opweave.primitives.shape import View
-from opweave.runtime import cancel
 
-StepWriter = Callable[["Source", Node], None]
-
-_FILE = "<opweave program>"
 # Smaller arrays are not worth a statement to free them early.
 _FREED_BYTES = 1 << 16
 
@@ -41,52 +33,29 @@ class Step(Operation):
     """A node whose call the back end writes. Its results are new arrays."""
 
 
-class Driver:
-    """An executable for a graph of primitives and steps."""
+class ScriptWriter:
+    """A back end with steps of its own overrides `step`. `link_lines` run once for each link."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        weights: Sequence[Value],
-        profile: bool,
-        write_step: StepWriter | None = None,
-        source_type: type[Source] | None = None,
-    ) -> None:
-        source = (source_type or Source)(profile, write_step)
-        self._weights = [source.name(value) for value in weights]
-        source.program(graph)
-        self.kernels = source.kernels
-        self._namespace, self._origins = source.namespace, source.origins
-        self._code = compile("\n".join(source.lines + source.link_lines), _FILE, "exec")
-
-    def link(self, weights: Sequence[Array]) -> Runner:
-        namespace = dict(self._namespace)
-        namespace.update(zip(self._weights, weights, strict=True))
-        namespace["explain"] = functools.partial(_explain, self._origins)
-        exec(self._code, namespace)
-        return namespace.pop("run")  # Left there, it would form a cycle that holds the weights.
-
-    def shortcut(self, weights: Sequence[Array], epoch: object) -> None:
-        return None
-
-
-class Source:
-    """The text of a program. `link_lines` run once for each set of weights."""
-
-    def __init__(self, profile: bool, write_step: StepWriter | None) -> None:
-        self.profile, self._write_step = profile, write_step
+    def __init__(self, profile: bool) -> None:
+        self.profile = profile
         self.lines: list[str] = []
         self.link_lines: list[str] = []
-        self.origins: dict[int, str | None] = {}
         self.kernels: list[KernelTime] = []
-        self.namespace: dict[str, Any] = {
-            "asarray": np.asarray,
-            "array": np.array,
-            "empty": np.empty,
-        }
+        self._origins: dict[int, str] = {}
+        self._constants: dict[str, Any] = {}
         self._names: dict[Value | Symbol, str] = {}
         self._depth = 0
         self._origin: str | None = None
+
+    def script(self, graph: Graph, weights: Sequence[Value]) -> Script:
+        names = [self.name(value) for value in weights]
+        self._program(graph)
+        text = "\n".join(self.lines + self.link_lines)
+        return Script(text, self._constants, names, self._origins)
+
+    def step(self, node: Node) -> None:
+        """Write the lines that give a step's results."""
+        raise NotImplementedError
 
     def name(self, item: Value | Symbol) -> str:
         prefix = "v" if isinstance(item, Value) else "s"
@@ -104,8 +73,8 @@ class Source:
         return f"array({self.name(value)}, order='C')"
 
     def constant(self, item: object) -> str:
-        name = f"c{len(self.namespace)}"
-        self.namespace[name] = item
+        name = f"c{len(self._constants)}"
+        self._constants[name] = item
         return name
 
     def literal(self, item: object) -> str:
@@ -116,14 +85,18 @@ class Source:
             return f"({''.join(f'{self.literal(part)}, ' for part in item)})"
         return str(item) if type(item) is int else self.constant(item)
 
-    def symbol_values(self, symbols: Iterable[Symbol]) -> str:
-        """Return an expression for a function from these symbols to their values."""
-        entries = ", ".join(f"{self.constant(s)}: {self.name(s)}" for s in symbols)
-        return f"{{{entries}}}.__getitem__"
+    def details(self, item: object) -> str:
+        """Return an expression for what the message of a failed `Require` shows for an item."""
+        if isinstance(item, TensorType):
+            return f"{self.constant(dtypes.name(item.dtype))} + str({self.details(item.shape)})"
+        if isinstance(item, tuple):
+            return f"[{', '.join(map(self.details, item))}]"
+        return self.literal(item)
 
     def line(self, text: str) -> None:
         self.lines.append(" " * self._depth + text)
-        self.origins[len(self.lines)] = self._origin
+        if self._origin is not None:
+            self._origins[len(self.lines)] = self._origin
 
     @contextmanager
     def block(self, header: str) -> Iterator[None]:
@@ -132,10 +105,10 @@ class Source:
         yield
         self._depth -= 1
 
-    def program(self, graph: Graph) -> None:
+    def _program(self, graph: Graph) -> None:
         uses_numpy = any(not isinstance(n.operation, Step | View | Require) for n in graph.nodes)
         if uses_numpy:
-            self.line(f"@{self.constant(np.errstate(all='ignore'))}")
+            self.line("@errstate(all='ignore')")
         with self.block(f"def run({self.names(graph.inputs)})"):
             with self.block("try"):
                 self._body(graph)
@@ -179,10 +152,11 @@ class Source:
     def _node(self, node: Node) -> None:
         operands, results = self.names(node.inputs), f"({self.names(node.outputs)})"
         match node.operation:
-            case Step() if self._write_step:
-                self._write_step(self, node)
+            case Step():
+                self.step(node)
             case Require(slack=slack) as require:
-                error = f"{self.constant(require.error)}({self.symbol_values(node.needs)})"
+                text = f"{self.constant(require.message)}.format(*{self.details(require.details)})"
+                error = f"{self.constant(require.kind)}({text})"
                 self.line(f"if {self.literal(slack)} < 0: raise {error}")
             case ToDim(dim=dim):
                 self.line(f"{self.literal(dim)} = int({operands})")
@@ -198,7 +172,7 @@ class Source:
                     self.line("{0} = {0}.copy()".format(self.name(node.outputs[place])))
                 with self.block(f"while {test}{results}[0]"):
                     self.line(f"{results} = {body}{results}")
-                    self.line(f"{self.constant(cancel.check)}()")
+                    self.line("check_cancelled()")
             case _:
                 self._reference(node)
 
@@ -230,7 +204,7 @@ class Source:
             if size is not None:
                 wrong.append(f"{name}.shape[{axis}] != {self.literal(size)}")
         self.line(f"{name} = asarray({name})")
-        error = f"{self.constant(_wrong_result)}({name}, {self.constant(value.type)})"
+        error = f"wrong_result({name}, {self.constant(str(value.type))})"
         self.line(f"if {' or '.join(wrong)}: raise {error}")
 
     @contextmanager
@@ -248,21 +222,3 @@ class Source:
 
 def _may_be_large(type: TensorType) -> bool:
     return not type.is_static or type.size * type.dtype.itemsize >= _FREED_BYTES
-
-
-def _wrong_result(result: Array, declared: TensorType) -> OpweaveError:
-    got = TensorType(result.dtype, result.shape)
-    return OpweaveError(f"A host function returned {got} where it declared {declared}.")
-
-
-def _explain(origins: dict[int, str | None], error: Exception) -> None:
-    """Raise the error again, with the name of the node on whose line it arose."""
-    node = None
-    frame: TracebackType | None = error.__traceback__
-    while frame is not None and frame.tb_frame.f_code.co_filename == _FILE:
-        node, frame = origins.get(frame.tb_lineno), frame.tb_next
-    if isinstance(error, OpweaveError):
-        error.node = error.node or node
-    elif isinstance(error, MemoryError | ValueError | IndexError | OverflowError):
-        raise OpweaveError(f"{type(error).__name__}: {error}", node=node) from error
-    raise error

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from opweave.backends.base import Executable
-from opweave.backends.driver import Driver
+from opweave.backends.driver import ScriptWriter
+from opweave.backends.executable import Executable
 from opweave.ir.graph import Graph
 
 
@@ -13,4 +13,5 @@ def optimise(graph: Graph, strict: bool) -> Graph:
 
 
 def compile(run: Graph, profile: bool, donated: Sequence[int]) -> Executable:
-    return Driver(run, run.captures, profile)
+    writer = ScriptWriter(profile)
+    return Executable(writer.script(run, run.captures), kernels=writer.kernels)

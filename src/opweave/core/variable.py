@@ -8,9 +8,9 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -19,13 +19,14 @@ from opweave.core.device import HOST, Device, common_device
 from opweave.core.operators import Operand, operators
 from opweave.core.primitive import context
 from opweave.core.tensor import Data, DeviceTensor, Tensor, data_of, frozen, placed, tensor_of
+from opweave.core.weight import Weight
 from opweave.dtypes import Array, DType
 from opweave.errors import DTypeError, OpweaveError
 from opweave.ir.dims import Shape
 from opweave.ir.types import TensorType
 
 _KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3, "O": 4}
-_undo_log: ContextVar[dict[Variable, Data] | None] = ContextVar("undo_log", default=None)
+_undo_log: ContextVar[dict[Variable, Weight] | None] = ContextVar("undo_log", default=None)
 # Held while a variable is without its array. A fork waits too, or the child would lack the array.
 _overwriting = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -36,24 +37,24 @@ if hasattr(os, "register_at_fork"):
 
 
 class _Awaited:
-    """What a thread finds in place of an array that `overwrite` has taken: it waits for that."""
+    """What a thread finds in place of a weight that `overwrite` has taken: it waits for that."""
 
     def __get__(self, variable: Variable | None, owner: type) -> Any:
         with _overwriting:
-            return self if variable is None else vars(variable)["_array"]
+            return self if variable is None else vars(variable)["_weight"]
 
 
 class Variable(Operand):
-    """A tensor that can be replaced. No array that was handed out changes, so it is a version.
+    """A tensor that can be assigned. No array that was read from it ever changes.
 
     It stays on the device of its first value.
     """
 
-    # Changes whenever any variable does, which lets a program check all its weights at once.
-    _epoch: ClassVar[list[object]] = [object()]
     name: str
     trainable: bool
-    _array: Data = _Awaited()  # type: ignore[assignment]
+    _weight: Weight = _Awaited()  # type: ignore[assignment]
+    # The guards of the programs that have prepared its present value.
+    _watchers: weakref.WeakSet[Any] | None = None
 
     def __init__(self, value: Any, *, name: str = "variable", trainable: bool = True) -> None:
         if context.trace is not None:
@@ -66,7 +67,11 @@ class Variable(Operand):
     def _hold(self, value: Any, name: str, trainable: bool) -> None:
         self.name, self.trainable = name, trainable
         tensor = value if isinstance(value, Tensor) else operators().convert(value)
-        self._array, self._device = _kept(tensor), tensor.device
+        self._weight, self._device = Weight(_kept(tensor)), tensor.device
+
+    @property
+    def _array(self) -> Data:
+        return self._weight.data
 
     @property
     def device(self) -> Device:
@@ -78,15 +83,15 @@ class Variable(Operand):
 
     @property
     def shape(self) -> Shape:
-        return self._array.shape
+        return self._weight.type[1]
 
     @property
     def dtype(self) -> DType:
-        return self._array.dtype
+        return self._weight.type[0]
 
     @property
     def size(self) -> int:
-        return int(self._array.size)
+        return int(self.type.size)
 
     def numpy(self) -> Array:
         """Return the current value as a read-only array."""
@@ -162,11 +167,11 @@ class Variable(Operand):
 
     def __getstate__(self) -> dict[str, Any]:
         with _overwriting:
-            return dict(vars(self))
+            return {name: value for name, value in vars(self).items() if name != "_watchers"}
 
     def __repr__(self) -> str:
         place = "" if self._device == HOST else f", on {self._device}"
-        return f"Variable({self.name!r}, {tensor_of(self._array).type}{place})"
+        return f"Variable({self.name!r}, {self.type}{place})"
 
 
 def state_variable(value: Any, name: str) -> Variable:
@@ -188,9 +193,9 @@ def _kept(tensor: Tensor) -> Data:
 def copy_on(variable: Variable, device: Device) -> Variable:
     """Return another variable like it, on a device unless it holds strings."""
     twin = copy.copy(variable)
-    tensor = placed(tensor_of(twin._array), device)
-    if tensor.device != twin._device:
-        twin._array, twin._device = _kept(tensor), tensor.device
+    if device != twin._device:
+        tensor = placed(tensor_of(twin._array), device)
+        twin._weight, twin._device = Weight(_kept(tensor)), tensor.device
     return twin
 
 
@@ -207,11 +212,31 @@ def commit(variable: Variable, array: Data) -> None:
     """Give the variable an array that nobody else will write to. It moves to its device."""
     if array.device != variable._device:
         array = data_of(tensor_of(array).to_device(variable._device))
+    _replace(variable, Weight(array))
+
+
+def restore(variable: Variable, original: Variable) -> None:
+    """Give the variable another's value, which they then share."""
+    if original._device == variable._device:
+        _replace(variable, original._weight)
+    else:
+        commit(variable, original._array)
+
+
+def watch(variable: Variable, guard: Any) -> Weight:
+    """Return the present value. The next assignment sets the guard's `value` to 0."""
+    if (watchers := variable._watchers) is None:
+        watchers = vars(variable).setdefault("_watchers", weakref.WeakSet())
+    watchers.add(guard)
+    return variable._weight  # Read last, so that an assignment in between cannot go unnoticed.
+
+
+def _replace(variable: Variable, weight: Weight) -> None:
     _remember(variable)
-    if not isinstance(array, DeviceTensor):
-        array.flags.writeable = False
-    variable._array = array
-    Variable._epoch[0] = object()
+    variable._weight = weight
+    while watchers := variable._watchers:
+        with suppress(KeyError):  # Another thread is assigning too.
+            watchers.pop().value = 0
 
 
 def overwrite(variable: Variable, change: Callable[[Array], None]) -> None:
@@ -221,8 +246,9 @@ def overwrite(variable: Variable, change: Callable[[Array], None]) -> None:
         array, unshared = variable._array, object()
         assert not isinstance(array, DeviceTensor)
         try:
-            del variable._array  # From here on, no other thread can get hold of it.
-            # A view counts as a reference. A weak one is from the cache of prepared weights.
+            del variable._weight  # From here on, no other thread can get hold of it.
+            # A view counts as a reference, and so does a weight that another variable shares.
+            # A weak one is from the weight store.
             is_seen = sys.getrefcount(array) > sys.getrefcount(unshared)
             if is_seen or weakref.getweakrefcount(array) or not array.flags.owndata:
                 array = array.copy()
@@ -234,19 +260,19 @@ def overwrite(variable: Variable, change: Callable[[Array], None]) -> None:
 
 def _remember(variable: Variable) -> None:
     if (log := _undo_log.get()) is not None and variable not in log:
-        log[variable] = variable._array
+        log[variable] = variable._weight
 
 
 @contextmanager
 def transaction() -> Iterator[None]:
     """Undo the assignments made inside if it ends with an exception."""
-    log: dict[Variable, Data] = {}
+    log: dict[Variable, Weight] = {}
     token = _undo_log.set(log)
     try:
         yield
     except BaseException:
-        for variable, array in log.items():
-            commit(variable, array)
+        for variable, weight in log.items():
+            _replace(variable, weight)
         raise
     finally:
         _undo_log.reset(token)

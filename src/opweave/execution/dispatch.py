@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from opweave.backends.base import Shortcut
 from opweave.core.device import Device, common_device
 from opweave.core.tensor import Data, tensor_of
 from opweave.errors import NotStaticError, OpweaveError
+from opweave.execution.interpreter import Interpreter
 from opweave.execution.lock import Lock
 from opweave.execution.options import Options
-from opweave.execution.pattern import Arguments, Key, Pattern, key_of
-from opweave.execution.program import Interpreter, Program, StaleError, decline
+from opweave.execution.pattern import Arguments, Key, Pattern
+from opweave.execution.program import Program
+from opweave.execution.selector import Selector
 from opweave.execution.stages import compile_program
 from opweave.execution.tracing import FlatFunction, trace_function
 from opweave.ir import dims
@@ -28,7 +29,6 @@ from opweave.runtime import collector
 
 # The oldest program is dropped beyond this many.
 MAX_PROGRAMS = 32
-_MAX_REMEMBERED_SHAPES = 1024
 # An integer input up to this size may be an axis, a permutation or the like.
 _MAX_CONSTANT_INPUT = 64
 
@@ -40,8 +40,8 @@ class _Variant:
     program: Program | Interpreter
 
 
-class Dispatcher:
-    """Runs a function of tensors on arrays, from any number of threads, and returns its tensors.
+class Dispatcher(Selector):
+    """Compiles a function for the calls that it gets.
 
     `validate` sees the arrays before each compilation.
     With `adaptive`, a function that cannot be traced on types alone is compiled for the values of
@@ -58,41 +58,22 @@ class Dispatcher:
         validate: Callable[[Sequence[Data]], None] = lambda arrays: None,
         declared: Sequence[Sequence[int | None] | None] = (),
     ) -> None:
+        super().__init__()
         self._function, self.options, self._declared = function, options, declared
         self._adaptive, self._validate = adaptive, validate
-        # Callers in a hurry try this first: it repeats the last call's program, or gives None.
-        self.shortcut: Shortcut = decline
         self._variants: list[_Variant] = []
-        self._by_shapes: dict[Key, Program | Interpreter] = {}
         # For each combination of types and ranks, the sizes so far; None where they have changed.
         self._seen: dict[Hashable, list[list[int | None]]] = {}
-        self._compile_lock, self._state_lock = Lock(), Lock()
+        self._compile_lock = Lock()
 
-    def __call__(self, *arrays: Data) -> Any:
-        program = self._by_shapes.get(key := key_of(arrays))
-        if program is None:
-            program = self._choose(key, arrays)
-        else:
-            self.shortcut = program.shortcut()
-        try:
-            return program(*arrays)
-        except StaleError:
-            with self._compile_lock:
-                self._variants = [v for v in self._variants if v.program is not program]
-                self._by_shapes = {}
-            return self(*arrays)
-
-    def program_for(self, arrays: Sequence[Data]) -> Program | Interpreter:
-        return self._by_shapes.get(key := key_of(arrays)) or self._choose(key, arrays)
-
-    def _choose(self, key: Key, arrays: Sequence[Data]) -> Program | Interpreter:
+    def _choose(self, key: Key, arrays: Sequence[Data]) -> tuple[Pattern, Program | Interpreter]:
         device = common_device([self.options.device, *[array.device for array in arrays]])
         variant = self._find(key, arrays, device) or self._add(key, arrays, device)
-        if len(self._by_shapes) >= _MAX_REMEMBERED_SHAPES:
-            self._by_shapes = {}
-        if not variant.pattern.constants:
-            self._by_shapes[key] = variant.program
-        return variant.program
+        return variant.pattern, variant.program
+
+    def _discard(self, program: Program | Interpreter) -> None:
+        with self._compile_lock:
+            self._variants = [each for each in self._variants if each.program is not program]
 
     def _find(self, key: Key, arrays: Sequence[Data], device: Device) -> _Variant | None:
         for variant in self._variants:
@@ -166,12 +147,12 @@ class Dispatcher:
                 return self._variant(arguments, device)
             except NotStaticError as error:
                 reason = error
-        interpreter = Interpreter(self._function, reason, self._state_lock, device)
+        interpreter = Interpreter(self._function, reason, self.state_lock, device)
         return _Variant(Pattern(types), device, interpreter)
 
     def _variant(self, arguments: Arguments, device: Device) -> _Variant:
         tracing = trace_function(self._function, arguments)
         options = replace(self.options, device=device)
         return _Variant(
-            Pattern(arguments), device, compile_program(tracing, options, self._state_lock)
+            Pattern(arguments), device, compile_program(tracing, options, self.state_lock)
         )

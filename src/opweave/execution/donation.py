@@ -25,27 +25,35 @@ class _Donated(Tensor):
         return "Tensor(donated)"
 
 
-def donate(inputs: Sequence[Any], arrays: list[Any], places: Sequence[int]) -> None:
-    """Invalidate the tensors at `places`, and leave arrays there that may be overwritten.
+def donate(inputs: Sequence[Any], arrays: list[Any], indices: Sequence[int]) -> None:
+    """Invalidate the tensors at `indices`, and leave arrays there that may be overwritten.
 
     Eager results are often views of one another, so memory that anything else sees is copied.
     A NumPy array is taken at the caller's word. A tensor on a device is left as it is.
     """
-    for place in places:
-        if type(tensor := inputs[place]) is DeviceTensor:
+    for index in indices:
+        if type(tensor := inputs[index]) is DeviceTensor:
             continue
         if type(tensor) is Tensor:
             del tensor._array
             tensor.__class__ = _Donated
-        if isinstance(tensor, Tensor) and _is_shared(arrays, place):
-            arrays[place] = arrays[place].copy()
+        if isinstance(tensor, Tensor) and _is_shared(arrays, index):
+            arrays[index] = arrays[index].copy()
 
 
-def _is_shared(arrays: list[Array], place: int) -> bool:
-    # Each count includes the reference that `getrefcount` itself is given.
-    if sys.getrefcount(arrays[place]) > 2:
+def _is_shared(arrays: list[Array], index: int) -> bool:
+    """Versions of Python count references differently, so compare with a view that nobody sees."""
+    base = arrays[index].base
+    if base is not None and not (isinstance(base, np.ndarray) and base.flags.owndata):
         return True
-    if (base := arrays[place].base) is None:
-        return False
-    is_own = isinstance(base, np.ndarray) and base.flags.owndata
-    return not is_own or sys.getrefcount(base) > 3  # The view and `base` hold it too.
+    is_view = base is not None
+    del base
+    own, of_base = _references(arrays, index)
+    return own > _UNSHARED[0] or (is_view and of_base > _UNSHARED[1])
+
+
+def _references(arrays: list[Array], index: int) -> tuple[int, int]:
+    return sys.getrefcount(arrays[index]), sys.getrefcount(arrays[index].base)
+
+
+_UNSHARED = _references([np.empty(1)[:]], 0)

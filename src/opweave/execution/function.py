@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import optree
 
-from opweave.backends.base import Shortcut
+from opweave.backends.executable import FastCall
 from opweave.core.primitive import context
 from opweave.core.tensor import Data, DeviceTensor, Tensor, data_of
 from opweave.core.variable import Variable
 from opweave.errors import OpweaveError
-from opweave.execution import front
+from opweave.execution import fast_path
 from opweave.execution.dispatch import MAX_PROGRAMS, Dispatcher
 from opweave.execution.donation import donate
+from opweave.execution.fast_path import no_fast_path
 from opweave.execution.options import Options
-from opweave.execution.program import decline
 from opweave.execution.signature import Signature
 from opweave.execution.trace_log import TraceLog, name_arguments
 from opweave.operations import asarray
@@ -80,11 +80,11 @@ class Function:
         self._dispatchers: dict[Hashable, Dispatcher] = {}
         # Those of the dispatchers that take nothing but arrays by position, by their number.
         self._plain: dict[int, Dispatcher] = {}
-        self._shortcut: Shortcut = decline
+        self._fast_call: FastCall = no_fast_path
         self._methods: dict[int, Function] = {}
         self._log = TraceLog()
 
-    @front.fronted
+    @fast_path.with_fast_path
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs or context.trace is not None:
             return self._call(args, kwargs)
@@ -99,13 +99,13 @@ class Function:
             else:
                 return self._call(args, kwargs)
         results = dispatcher(*arrays)
-        if dispatcher.shortcut not in (decline, self._shortcut):
-            self._take_shortcut(dispatcher.shortcut)
+        if dispatcher.fast_call not in (no_fast_path, self._fast_call):
+            self._take_fast_call(dispatcher.fast_call)
         return results
 
-    def _take_shortcut(self, shortcut: Shortcut) -> None:
-        self._shortcut = shortcut
-        front.take_shortcut(self, shortcut)
+    def _take_fast_call(self, fast_call: FastCall) -> None:
+        self._fast_call = fast_call
+        fast_path.take_fast_call(self, fast_call)
 
     def explain(self) -> str:
         """Return a line for each of the latest traces, which says why it was needed."""
@@ -184,8 +184,8 @@ class _Method(Function):
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self
 
-    def _take_shortcut(self, shortcut: Shortcut) -> None:
-        """A front refers back to its function, and that cycle would keep the object alive."""
+    def _take_fast_call(self, fast_call: FastCall) -> None:
+        """A fast path refers back to its function, and that cycle would keep the object alive."""
 
 
 def _constant_key(constant: Any) -> tuple[Any, Any]:

@@ -1,72 +1,180 @@
-"""Running a `prepare` graph. Results are shared by all programs that prepare the same weights."""
+"""The weight store: running a `prepare` graph, and holding each weight once.
+
+A prepared array has a key that says how it is computed and from which weights, so all programs
+that prepare the same weights share it. A loaded weight that packing only permutes is dropped, and
+rebuilt from its packed form if anyone asks for it.
+"""
 
 import dataclasses
-import hashlib
-import itertools
+import functools
+import math
 import weakref
 from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import xxhash
 
 from opweave.core.primitive import Const, Primitive, origin
 from opweave.core.tensor import Tensor
+from opweave.core.weight import Weight, unique_name
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
 from opweave.ir.graph import Graph, Value
+from opweave.primitives.shape import Concat, Pad, Reshape, Transpose
 from opweave.runtime.memory import aligned_copy
 
+# Primitives whose result has every element of every operand.
+_LOSSLESS = (Reshape, Transpose, Pad, Concat)
+# A smaller weight is not worth dropping, and is copied if that aligns it to a cache line.
+_LARGE_BYTES = 1 << 18
+
+# The steps from a weight to its packed form: each a primitive, and its operands' shapes with None
+# for the weight's own.
+Packing: TypeAlias = Sequence[tuple[Primitive, Sequence[tuple[int, ...] | None]]]
+
 _prepared: weakref.WeakValueDictionary[bytes, Array] = weakref.WeakValueDictionary()
-_tokens: dict[int, bytes] = {}
-_serials = itertools.count()
+_constant_names: dict[int, bytes] = {}
 
 
-def prepare_weights(graph: Graph, sources: Sequence[Array]) -> list[Array]:
-    keys = _keys(graph, sources)
-    ready = {value: _prepared.get(keys[value]) for value in graph.outputs}
-    missing = tuple(value for value, array in ready.items() if array is None)
-    needed = dataclasses.replace(graph, outputs=missing).pruned()
-    last_use = {value: node for node in needed.nodes for value in node.inputs}
-    arrays = dict(zip(graph.inputs, sources, strict=True))
+class Entry(NamedTuple):
+    """One prepared array in a manifest: its key, and how each source that it holds whole is packed.
 
-    def keep(value: Value) -> None:
-        if value in ready and ready[value] is None:
-            array = arrays[value]
-            ready[value] = _prepared[keys[value]] = (
-                array if array.dtype.hasobject else aligned_copy(array)
-            )
+    If it is one large source as it lies, then `same_as` is that one's index.
+    """
 
-    for value in graph.inputs:
-        keep(value)
-    for node in needed.nodes:
-        assert isinstance(node.operation, Primitive)
-        with origin(*node.origins):
-            try:
-                (result,) = node.operation.evaluate(*(Tensor(arrays[v]) for v in node.inputs))
-                arrays[node.outputs[0]] = result.numpy()
-                keep(node.outputs[0])
-            except MemoryError as error:
-                raise OpweaveError(f"There is not enough memory: {error}") from None
-        for value in {*node.inputs, *node.outputs}:
-            if last_use.get(value, node) is node:
-                del arrays[value]
-    return [array for array in ready.values() if array is not None]
+    key: bytes
+    packings: Sequence[tuple[int, Packing]]
+    same_as: int | None
 
 
-def _keys(graph: Graph, sources: Sequence[Array]) -> dict[Value, bytes]:
-    """Name each value by how it is computed, and from which arrays."""
-    keys = dict(zip(graph.inputs, map(_token, sources), strict=True))
+class Preparation:
+    """Gives the outputs of a `prepare` graph from the weights that are its inputs."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._packings = graph, _packings(graph)
+
+    def __call__(self, sources: Sequence[Weight]) -> list[Array]:
+        graph, keys = self._graph, _keys(self._graph, sources)
+        ready = {value: _prepared.get(keys[value]) for value in graph.outputs}
+        for value, array in ready.items():
+            if array is not None:
+                drop_sources(sources, self._packings.get(value, ()), array)
+        missing = tuple(value for value, array in ready.items() if array is None)
+        needed = dataclasses.replace(graph, outputs=missing).pruned()
+        last_use = {value: node for node in needed.nodes for value in node.inputs}
+        weights = dict(zip(graph.inputs, sources, strict=True))
+        arrays: dict[Value, Array] = {}
+        given = set(weights)  # These lie in the memory of a source or of a constant.
+
+        def array_of(value: Value) -> Array:
+            if value not in arrays:
+                arrays[value] = np.asarray(weights[value].peek())
+            return arrays[value]
+
+        def keep(value: Value) -> None:
+            if value in ready and ready[value] is None:
+                array = array_of(value)
+                is_ready = array.flags.c_contiguous and array.flags.aligned
+                stays = value in given and is_ready and array.nbytes >= _LARGE_BYTES
+                if not (stays or array.dtype.hasobject):
+                    array = aligned_copy(array)
+                    drop_sources(sources, self._packings.get(value, ()), array)
+                ready[value] = _prepared[keys[value]] = array
+
+        for value in graph.inputs:
+            keep(value)
+        for node in needed.nodes:
+            assert isinstance(node.operation, Primitive)
+            with origin(*node.origins):
+                try:
+                    (result,) = node.operation.evaluate(*(Tensor(array_of(v)) for v in node.inputs))
+                    arrays[node.outputs[0]] = array = result.numpy()
+                    if isinstance(node.operation, Const) or any(
+                        v in given and np.may_share_memory(array, arrays[v]) for v in node.inputs
+                    ):
+                        given.add(node.outputs[0])
+                    keep(node.outputs[0])
+                except MemoryError as error:
+                    raise OpweaveError(f"There is not enough memory: {error}") from None
+            for value in {*node.inputs, *node.outputs}:
+                if last_use.get(value, node) is node:
+                    del arrays[value]
+        return [array for array in ready.values() if array is not None]
+
+    def manifest(self, sources: Sequence[Weight]) -> list[Entry]:
+        keys, entries = _keys(self._graph, sources), []
+        for value in self._graph.outputs:
+            packings = self._packings.get(value, ())
+            whole = (n for n, steps in packings if all(type(p) is Reshape for p, _ in steps))
+            entries.append(Entry(keys[value], packings, next(whole, None)))
+        return entries
+
+
+def share(key: bytes, array: Array) -> Array:
+    """Offer a prepared array to later programs, and return the one that all of them use."""
+    return _prepared.setdefault(key, array)
+
+
+def drop_sources(
+    sources: Sequence[Weight], packings: Sequence[tuple[int, Packing]], packed: Array
+) -> None:
+    for index, steps in packings:
+        sources[index].drop(functools.partial(_unpack, packed, steps, sources[index].type[1]))
+
+
+def _unpack(packed: Array, steps: Packing, shape: tuple[int, ...]) -> Array:
+    """Pack the elements' indices in the same way, to see where each one went."""
+    size = math.prod(shape)
+    indices: Any = np.arange(size, dtype=np.min_scalar_type(size)).reshape(shape)
+    for primitive, shapes in steps:
+        operands = [indices if s is None else np.full(s, size, indices.dtype) for s in shapes]
+        indices = primitive.reference(*operands)
+    elements = np.empty(size + 1, packed.dtype)  # All that is not the weight's goes to the last.
+    elements[indices] = packed
+    elements.flags.writeable = False
+    return elements[:size].reshape(shape)
+
+
+def _packings(graph: Graph) -> dict[Value, list[tuple[int, Packing]]]:
+    """Return for each value the large inputs that it holds whole, and the steps from each."""
+    found: dict[Value, list[tuple[int, Packing]]] = {
+        value: [(index, ())]
+        for index, value in enumerate(graph.inputs)
+        if value.type.size * value.type.dtype.itemsize >= _LARGE_BYTES
+        and not value.type.dtype.hasobject
+    }
+    for node in graph.nodes:
+        if isinstance(primitive := node.operation, _LOSSLESS):
+            packings: dict[int, Packing] = {}
+            for position, operand in enumerate(node.inputs):
+                for index, steps in found.get(operand, ()):
+                    shapes: list[Any] = [value.type.shape for value in node.inputs]
+                    shapes[position] = None
+                    packings[index] = (*steps, (primitive, shapes))
+            found[node.outputs[0]] = list(packings.items())
+    return found
+
+
+def _keys(graph: Graph, sources: Sequence[Weight]) -> dict[Value, bytes]:
+    keys = dict(zip(graph.inputs, (source.name for source in sources), strict=True))
     for node in graph.nodes:
         if isinstance(node.operation, Const):
-            keys[node.outputs[0]] = _token(node.operation.array)
+            keys[node.outputs[0]] = _constant_name(node.operation.array)
         else:
             parts = [repr(node.operation).encode(), *(keys[value] for value in node.inputs)]
-            keys[node.outputs[0]] = hashlib.blake2b(b"|".join(parts), digest_size=16).digest()
+            keys[node.outputs[0]] = xxhash.xxh3_128_digest(b"|".join(parts))
     return keys
 
 
-def _token(array: Array) -> bytes:
-    """Return a name for a read-only array that no later array with the same `id` gets."""
-    if array.size <= 8 and not array.dtype.hasobject:
-        return repr((array.dtype, array.shape, array.tobytes())).encode()
-    if id(array) not in _tokens:
-        _tokens[id(array)] = b"#%d" % next(_serials)
-        weakref.finalize(array, _tokens.pop, id(array), None).atexit = False
-    return _tokens[id(array)]
+def _constant_name(array: Array) -> bytes:
+    """Name a read-only array of numbers by its content."""
+    if id(array) not in _constant_names:
+        if array.dtype.hasobject:
+            name = unique_name()
+        else:
+            content = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+            name = repr((array.dtype, array.shape)).encode() + xxhash.xxh3_128_digest(content)
+        _constant_names[id(array)] = name
+        weakref.finalize(array, _constant_names.pop, id(array), None).atexit = False
+    return _constant_names[id(array)]

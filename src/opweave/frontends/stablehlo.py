@@ -12,10 +12,11 @@ from opweave.core.primitive import context
 from opweave.core.spec import TensorSpec
 from opweave.core.tensor import Tensor
 from opweave.core.variable import current_array
+from opweave.core.weight import Weight
 from opweave.errors import OpweaveError, ShapeError, UnsupportedError
 from opweave.execution.function import Function
 from opweave.execution.tracing import trace_function
-from opweave.execution.weights import prepare_weights
+from opweave.execution.weights import Preparation
 from opweave.ir.types import TensorType
 from opweave.models.model import Model
 from opweave.operations import asarray
@@ -54,7 +55,7 @@ def to_stablehlo(what: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
         name = tracing.written[0].name
         raise UnsupportedError(f"StableHLO keeps no state, but the call assigns to {name!r}.")
     prepare, run = split_prepare(tracing.graph)
-    weights = prepare_weights(prepare, [current_array(variable) for variable in tracing.read])
+    weights = Preparation(prepare)([Weight(current_array(v)) for v in tracing.read])
     return pjrt().stablehlo_text(run, weights)
 
 

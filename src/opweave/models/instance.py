@@ -13,7 +13,7 @@ from opweave import operations as ops
 from opweave.core.device import Device
 from opweave.core.primitive import context
 from opweave.core.tensor import Tensor, data_of, tensor_of
-from opweave.core.variable import Variable, commit, copy_on, write
+from opweave.core.variable import Variable, copy_on, restore, write
 from opweave.dtypes import DType
 from opweave.errors import OpweaveError, suggest
 from opweave.execution.dispatch import MAX_PROGRAMS, Dispatcher
@@ -54,7 +54,7 @@ class Instance:
         self.function = functools.partial(definition.apply, self.resources)
         self.dispatch = self._dispatcher()
         if twin:
-            self.dispatch._state_lock = twin.dispatch._state_lock
+            self.dispatch.state_lock = twin.dispatch.state_lock
         self._pure_dispatch = functools.lru_cache(MAX_PROGRAMS)(
             functools.partial(_pure_dispatcher, definition, self.resources, options)
         )
@@ -145,10 +145,10 @@ class Instance:
 
     def reset(self) -> None:
         loaded = self.definition.resources
-        with self.dispatch._state_lock:
+        with self.dispatch.state_lock:
             for key, value in loaded.items():
                 if isinstance(value, Variable):
-                    commit(self.resources[key], value.numpy())
+                    restore(self.resources[key], value)
             if added := self.resources.keys() - loaded.keys():
                 # Tracing made these, so tracing again is what gives their first values.
                 for key in added:
@@ -159,7 +159,7 @@ class Instance:
     def copy(self, **changes: Any) -> "Instance":
         """Return one with these changes to its options, and a copy of its present state."""
         options = dataclasses.replace(self.options, **changes)
-        with self.dispatch._state_lock:
+        with self.dispatch.state_lock:
             return Instance(self.definition, options, dict(self.resources))
 
     def twin(self, **changes: Any) -> "Instance":
@@ -181,7 +181,7 @@ class Instance:
         names = self.definition.variables
         if name not in names:
             raise OpweaveError(f"The model has no variable {name!r}.{suggest(str(name), names)}")
-        wanted = tensor_of(self.resources[names[name]]._array).type
+        wanted = self.resources[names[name]].type
         message = f"The weight {name!r} must be {wanted}."
         try:
             tensor = ops.asarray(arguments.convert(value, wanted.dtype))

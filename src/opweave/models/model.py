@@ -10,8 +10,8 @@ import numpy as np
 from opweave import dtypes
 from opweave.core.primitive import context
 from opweave.errors import OpweaveError, quoted
-from opweave.execution import front
-from opweave.execution.program import decline
+from opweave.execution import fast_path
+from opweave.execution.fast_path import no_fast_path
 from opweave.models import arguments, features, tables
 from opweave.models.specs import KernelProfile, TensorSpec
 
@@ -28,14 +28,14 @@ class Model:
         # All else is behind this. A call needs only its `inputs`, `defaults` and `dispatch`.
         self.instance = instance
         self._signatures = tuple(signatures)
-        self._shortcut = decline
+        self._fast_call = no_fast_path
         # An array of such a type needs no conversion. Strings do: an object may be anything.
         self._ready_types = [
             (name, spec.dtype if spec.kind == "dense" and spec.dtype != dtypes.string else None)
             for name, spec in self.inputs.items()
         ]
 
-    @front.fronted
+    @fast_path.with_fast_path
     def __call__(self, inputs: Any = None, /, **named: Any) -> dict[str, Any]:
         """Return the outputs by name. Inputs come by keyword, in a mapping or a table, or both.
 
@@ -56,11 +56,11 @@ class Model:
             arrays.append(array)
         else:
             if len(arrays) == len(inputs):
-                if (shortcut := instance.dispatch.shortcut) is not self._shortcut:
-                    self._shortcut = shortcut
-                    if shortcut is not decline:
-                        front.take_shortcut(self, shortcut, instance.inputs)
-                return shortcut(*arrays) or instance.dispatch(*arrays)
+                if (fast_call := instance.dispatch.fast_call) is not self._fast_call:
+                    self._fast_call = fast_call
+                    if fast_call is not no_fast_path:
+                        fast_path.take_fast_call(self, fast_call, instance.inputs)
+                return fast_call(*arrays) or instance.dispatch(*arrays)
         return instance.dispatch(*self.flatten(inputs))
 
     def apply(
@@ -94,8 +94,8 @@ class Model:
     def reset(self) -> None:
         """Put variables and tables back as they were when the model was loaded."""
         self.instance.reset()
-        self._shortcut = decline
-        front.drop_shortcut(self)
+        self._fast_call = no_fast_path
+        fast_path.drop_fast_call(self)
 
     def copy(self) -> Model:
         """Return the same model with state of its own, which starts as this one's is now."""

@@ -1,44 +1,40 @@
-"""Generated code, loaded and ready to call."""
+"""From LLVM IR to code that can be loaded, through the disk cache."""
 
-import ctypes
-from collections.abc import Callable, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable
 
-from opweave.runtime.library import Library
-from opweave.runtime.support import new_builtin, support
-
-_FASTCALL = 128
-
-
-class _Method(ctypes.Structure):
-    """CPython's PyMethodDef."""
-
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
+from opweave.runtime import cache, support
+from opweave.runtime.compiler import PIPELINE, compile_object, host_machine
+from opweave.runtime.gate import Code
+from opweave.runtime.linker import link
+from opweave.runtime.loader import Image
+from opweave.runtime.machine import Machine
 
 
-class Code(Library):
-    """A generated module. It may call libm and the `ow_` functions of native/."""
-
-    def function(self, name: str, *, release_gil: bool) -> Callable[..., int]:
-        """Return a builtin that calls `i64 name(ptr arguments)` and keeps this code alive.
-
-        Each argument becomes a 64-bit word: an int its value, an array its data pointer. An array
-        that is not C-contiguous and aligned is passed as a temporary copy, so writes to it are
-        lost. The builtin returns the entry's status, except that -1 raises the pending exception.
-        """
-        return support().builtin(self.address(name), self, release_gil=release_gil)
-
-    def builtin(self, name: str, objects: Sequence[object]) -> Callable[..., Any]:
-        """Return a METH_FASTCALL function as a builtin whose `self` is a tuple of `objects`."""
-        method = _Method(b"shortcut", self.address(name), _FASTCALL, None)
-        return new_builtin(ctypes.addressof(method), (*objects, method, self), None)
+def object_for(description: str, machine: Machine, text: Callable[[], str] | None = None) -> bytes:
+    """Compile a module. `description` is its IR, or else all that decides what `text` gives."""
+    key = cache.key_for(PIPELINE, machine, description)
+    if (stored := cache.read(key)) is not None:
+        return bytes(stored)
+    data = compile_object(text() if text else description, machine)
+    cache.write(key, lambda file: file.write(data))
+    return data
 
 
-def load(description: str, text: Callable[[], str] | None = None) -> Code:
-    """Load a module of LLVM IR, as `Library` does, from the disk cache if it is there."""
-    return Code(description, support().exports, text)
+def image_for(description: str, machine: Machine, text: Callable[[], str] | None = None) -> Image:
+    """Compile and link a module. The linker reads ELF, so that is the format on macOS too."""
+    if "apple" in machine.triple:
+        machine = Machine(f"{machine.triple}-elf", machine.cpu, machine.features)
+    return link(object_for(description, machine, text))
+
+
+@functools.cache
+def support_image(triple: str) -> Image:
+    """Return the support code, which is the same for every processor of an architecture."""
+    return image_for(support.source(triple), Machine(triple, "", ""))
+
+
+def load(text: str) -> Code:
+    """Compile a module for this processor, and load it."""
+    machine = host_machine()
+    return Code(image_for(text, machine), support_image(machine.triple))

@@ -1,16 +1,17 @@
-"""Thread-specific words that both Python and native code can read."""
+"""Thread-specific words that both Python and native code can read: the C library's keys."""
 
 import ctypes
 
-_API, _POINTER = ctypes.pythonapi, ctypes.c_void_p
-_allocate = ctypes.PYFUNCTYPE(_POINTER)(("PyThread_tss_alloc", _API))
-_create = ctypes.PYFUNCTYPE(ctypes.c_int, _POINTER)(("PyThread_tss_create", _API))
-read = ctypes.PYFUNCTYPE(_POINTER, _POINTER)(("PyThread_tss_get", _API))
-write = ctypes.PYFUNCTYPE(ctypes.c_int, _POINTER, _POINTER)(("PyThread_tss_set", _API))
+from opweave.runtime.loader import libc
+
+# A key has 32 bits on Linux and 64 on macOS. These keep the GIL, which is quicker.
+_KEY, _POINTER = ctypes.c_uint64, ctypes.c_void_p
+read = ctypes.PYFUNCTYPE(_POINTER, _KEY)(("pthread_getspecific", libc))
+write = ctypes.PYFUNCTYPE(ctypes.c_int, _KEY, _POINTER)(("pthread_setspecific", libc))
 
 
 def new_key() -> int:
     """Return the key of a slot, which is null in each thread until that thread writes it."""
-    key = _allocate()
-    _create(key)
-    return key
+    key = _KEY(0)
+    libc.pthread_key_create(ctypes.byref(key), None)
+    return key.value

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 
-from opweave.backends.base import Executable
-from opweave.backends.cpu.executable import CpuExecutable
+from opweave.backends.cpu.assembly import Assembly
 from opweave.backends.cpu.packing import packing_rules
+from opweave.backends.cpu.script import CpuScriptWriter
 from opweave.backends.cpu.splitting import split_long_reduction
-from opweave.backends.cpu.target import Target, host_target
+from opweave.backends.cpu.target import Target, host_target, target_of
+from opweave.backends.executable import Executable
 from opweave.ir.graph import Graph
 from opweave.passes.rewrite import rewrite
 from opweave.passes.simplify import VIEW_RULES, simplify
+from opweave.runtime.compiler import host_machine
+from opweave.runtime.machine import Machine
 
 
 def optimise(graph: Graph, strict: bool, target: Target | None = None) -> Graph:
@@ -17,5 +20,13 @@ def optimise(graph: Graph, strict: bool, target: Target | None = None) -> Graph:
     return rewrite(simplify(graph, strict), rules)
 
 
-def compile(run: Graph, profile: bool, donated: Sequence[int]) -> Executable:
-    return CpuExecutable(run, host_target(), profile, donated)
+def compile(
+    run: Graph, profile: bool, donated: Sequence[int], machine: Machine | None = None
+) -> Executable:
+    assembly = Assembly(run, target_of(machine) if machine else host_target(), profile)
+    native = assembly.native_code(machine or host_machine(), not (profile or donated))
+    users = assembly.graph.users()
+    spare = {run.inputs[n] for n in donated if len(users.get(run.inputs[n], ())) == 1}
+    writer = CpuScriptWriter(profile, spare)
+    script = writer.script(assembly.graph, run.captures)
+    return Executable(script, native, writer.kernels, writer.counters)

@@ -152,10 +152,10 @@ class Builder:
     def call(
         self, name: str | Pointer, *operands: Pointer | Dim, result: DType | None = dtypes.int64
     ) -> Vec:
-        """Call a function of this module, of the runtime ("ow_...") or of CPython ("Py...")."""
+        """Call a function of this module, or of the runtime ("ow_...")."""
         texts = [str(x if isinstance(x, Pointer) else self.index(x)) for x in operands]
         returns = "void" if result is None else type_text(result)
-        if isinstance(name, str) and name.startswith(("ow_", "Py")):
+        if isinstance(name, str) and name.startswith("ow_"):
             self.module.declare(f"{returns} @{name}({', '.join(x.split()[0] for x in texts)})")
         callee = name.text if isinstance(name, Pointer) else f"@{name}"
         call = f"call {returns} {callee}({', '.join(texts)})"

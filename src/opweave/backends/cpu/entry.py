@@ -13,7 +13,7 @@ from opweave.backends.cpu.plan import Branch, Job, Loop, Place, Step
 from opweave.backends.cpu.region import Region
 from opweave.backends.cpu.vectors import Vec
 from opweave.ir import dims
-from opweave.ir.dims import Dim, Symbol
+from opweave.ir.dims import Symbol
 from opweave.ir.graph import Node, Value
 from opweave.primitives.checks import Require
 
@@ -26,16 +26,16 @@ _POLL_CYCLES = 1 << 20
 _HEADER = 3
 
 
-def write_entry(module: Module, region: Region, threads: int, profile: bool) -> None:
+def write_entry(module: Module, region: Region, profile: bool) -> None:
     """With `profile`, the table's last address is that of three counters for each kernel:
     nanoseconds, calls and floating-point operations.
     """
-    _Entry(module, region, threads, profile).write()
+    _Entry(module, region, profile).write()
 
 
 class _Entry:
-    def __init__(self, module: Module, region: Region, threads: int, profile: bool) -> None:
-        self._region, self._threads, self._profile = region, threads, profile
+    def __init__(self, module: Module, region: Region, profile: bool) -> None:
+        self._region, self._profile = region, profile
         self._b = b = Builder(module, self._symbol)
         self._arguments = {buffer: 2 + number for number, buffer in enumerate(region.arguments)}
         self._table = {buffer: number for number, buffer in enumerate(region.table)}
@@ -140,8 +140,6 @@ class _Entry:
             with b.when(b.index(kernel.job.root.type.size) > 0):
                 if is_single:
                     b.call(name, arguments)
-                elif self._threads == 1:
-                    b.call(name, arguments, 0, kernel.units)
                 else:
                     self._share(name, kernel)
         if started is not None:
@@ -160,21 +158,11 @@ class _Entry:
         return b.advance(self._job, _HEADER)
 
     def _share(self, name: str, kernel: Kernel) -> None:
-        b, tasks = self._b, self._tasks(kernel)
-        header = b.address(Pointer(f"@{name}", dtypes.uint8)), b.index(kernel.units), b.index(tasks)
-        for number, word in enumerate(header):
-            b.store(self._job, number, word)
-        task = Pointer(f"@{_task_function(b.module)}", dtypes.uint8)
-        b.call("ow_parallel", task, self._job, tasks, result=None)
-
-    def _tasks(self, kernel: Kernel) -> Dim:
-        most = dims.clamp(
-            kernel.units // kernel.least_units, self._threads, _TASKS_PER_THREAD * self._threads
-        )
-        tasks = dims.clamp(kernel.cycles // _TASK_CYCLES, 1, most)
-        if dims.at_least(tasks, self._threads):
-            tasks = tasks // self._threads * self._threads
-        return dims.minimum(tasks, kernel.units)
+        b = self._b
+        b.store(self._job, 0, b.address(Pointer(f"@{name}", dtypes.uint8)))
+        b.store(self._job, 1, b.index(kernel.units))
+        limits = kernel.units // kernel.least_units, kernel.cycles // _TASK_CYCLES
+        b.call(_share_function(b.module), self._job, *limits)
 
     def _count(self, kernel: Kernel, elapsed: Vec) -> None:
         b = self._b
@@ -182,6 +170,27 @@ class _Entry:
         amounts = elapsed, b.index(1), b.index(kernel.flops)
         for place, amount in enumerate(amounts, self._counters[kernel.job]):
             b.store(counters, place, b.load(counters, place, changes=True) + amount)
+
+
+def _share_function(module: Module) -> str:
+    """Return the function that cuts a kernel into tasks for however many threads there are.
+
+    Its parameters are the most tasks that the kernel's units, and its cycles, make worthwhile.
+    """
+    b = Builder(module, lambda symbol: b.index(0))
+    by_units, by_cycles = b.index(b.parameter()), b.index(b.parameter())
+    units, threads = b.word(b.arguments, 1), b.call("ow_threads")
+    most = by_units.maximum(threads).minimum(threads * _TASKS_PER_THREAD)
+    tasks = by_cycles.minimum(most).maximum(1)
+    # Once every thread has a task, all get the same number.
+    tasks = (tasks / threads * threads).maximum(tasks.minimum(threads)).minimum(units)
+    with b.when(threads.minimum(tasks) <= 1):
+        kernel = b.pointer(b.arguments, 0, dtypes.uint8)
+        b.leave(b.call(kernel, b.advance(b.arguments, _HEADER), 0, b.as_dim(units)))
+    b.store(b.arguments, 2, tasks)
+    task = Pointer(f"@{_task_function(module)}", dtypes.uint8)
+    b.call("ow_parallel", task, b.arguments, b.as_dim(tasks), result=None)
+    return b.finish()
 
 
 def _task_function(module: Module) -> str:

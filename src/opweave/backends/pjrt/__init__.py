@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opweave.backends.base import Executable
+from opweave.backends.executable import Executable
 from opweave.backends.pjrt.buffers import default_device, devices, download, transfer
 from opweave.backends.pjrt.eager import evaluate
 from opweave.backends.pjrt.executable import DeviceExecutable

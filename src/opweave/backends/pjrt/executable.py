@@ -10,8 +10,9 @@ import jax
 import numpy as np
 
 from opweave import dtypes
-from opweave.backends.base import KernelTime, Runner
-from opweave.backends.driver import Driver, Source, Step
+from opweave.backends.base import KernelTime
+from opweave.backends.driver import ScriptWriter, Step
+from opweave.backends.executable import Executable, Runner
 from opweave.backends.partition import into_regions, standing_for
 from opweave.backends.pjrt.buffers import resident, session, upload
 from opweave.backends.pjrt.lowering import can_lower
@@ -43,22 +44,19 @@ class _LoopCall(_RegionCall):
     has_effect: ClassVar[bool] = True
 
 
-class DeviceExecutable:
+class DeviceExecutable(Executable):
     def __init__(self, run: Graph, device: Device, profile: bool) -> None:
         self._device = device
         graph = into_regions(
             self._with_loops(run), _belongs_in_region, self._step, _is_free_on_host
         )
-        self._driver = Driver(graph, run.captures, profile, self._write, _DeviceSource)
-
-    @property
-    def kernels(self) -> list[KernelTime]:
-        return self._driver.kernels
+        writer = _DeviceWriter(profile, device)
+        super().__init__(writer.script(graph, run.captures), kernels=writer.kernels)
 
     def link(self, weights: Sequence[Array]) -> Runner:
         device = self._device
         with session():
-            run = self._driver.link(weights)
+            run = super().link(weights)
 
         def runner(*inputs: Data) -> tuple[Any, ...]:
             with session():
@@ -67,9 +65,6 @@ class DeviceExecutable:
                 return tuple([_finished(result, device) for result in results])
 
         return runner
-
-    def shortcut(self, weights: Sequence[Array], epoch: object) -> None:
-        return None
 
     def _step(self, graph: Graph) -> Step:
         return _RegionCall(Region(graph, self._device))
@@ -90,22 +85,26 @@ class DeviceExecutable:
             nodes.append(node)
         return replace(graph, nodes=tuple(nodes))
 
-    def _write(self, source: Source, node: Node) -> None:
+
+class _DeviceWriter(ScriptWriter):
+    """A value is a buffer if a region made it or the caller gave one, and else an array."""
+
+    def __init__(self, profile: bool, device: Device) -> None:
+        super().__init__(profile)
+        self._device = device
+
+    def step(self, node: Node) -> None:
         assert isinstance(node.operation, _RegionCall)
         region = node.operation.region
-        weights = f"weights{len(source.link_lines)}"
-        place = f"{source.constant(resident)}(w, {source.constant(self._device)})"
-        source.link_lines += [
-            f"{weights}_held = [{place} for w in [{source.names(region.weights)}]]",
+        weights = f"weights{len(self.link_lines)}"
+        place = f"{self.constant(resident)}(w, {self.constant(self._device)})"
+        self.link_lines += [
+            f"{weights}_held = [{place} for w in [{self.names(region.weights)}]]",
             f"{weights} = [w.buffer for w in {weights}_held]",
         ]
-        function = _timed(region, source.kernels) if source.profile else region
-        arguments = f"({source.names(region.symbols)}), [{source.names(node.inputs)}], {weights}"
-        source.line(f"[{source.names(node.outputs)}] = {source.constant(function)}({arguments})")
-
-
-class _DeviceSource(Source):
-    """A value is a buffer if a region made it or the caller gave one, and else an array."""
+        function = _timed(region, self.kernels) if self.profile else region
+        arguments = f"({self.names(region.symbols)}), [{self.names(node.inputs)}], {weights}"
+        self.line(f"[{self.names(node.outputs)}] = {self.constant(function)}({arguments})")
 
     def on_host(self, values: Iterable[Value]) -> str:
         return "".join(f"asarray({self.name(value)}), " for value in values)

@@ -4,17 +4,10 @@ A graph that ends in `variable = Scatter(variable, indices, rows)` returns the i
 instead of the table. They are applied once the whole call has succeeded.
 """
 
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-import numpy as np
-
-from opweave.core.tensor import Data
-from opweave.core.variable import Variable, commit, overwrite
-from opweave.dtypes import Array
 from opweave.ir.graph import Graph, Node, Value
 from opweave.primitives.indexing import Scatter
 
@@ -45,20 +38,3 @@ def _scatters_between(old: Value | None, new: Value) -> list[tuple[Node, Scatter
         chain.append((node, node.operation))
         new = node.inputs[0]
     return chain[::-1] if new is old else []
-
-
-def commit_all(variables: Sequence[Variable], updates: Updates, results: Sequence[Data]) -> None:
-    """Give each variable its share of the results that follow the function's own."""
-    remaining = iter(results)
-    for variable, scatters in zip(variables, updates, strict=True):
-        if scatters:
-            steps = [(each, *map(np.asarray, islice(remaining, 2))) for each in scatters]
-            overwrite(variable, functools.partial(_apply, steps))
-        else:
-            commit(variable, next(remaining))
-
-
-@np.errstate(all="ignore")
-def _apply(steps: Sequence[tuple[Any, ...]], table: Array) -> None:
-    for scatter, indices, rows in steps:
-        scatter.reference(table, indices, rows)

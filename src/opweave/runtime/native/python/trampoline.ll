@@ -1,20 +1,9 @@
 ; Calls `i64 entry(ptr arguments)` from Python. The `self` of the builtin is a tuple that starts
 ; with the entry's address.
 
-; Set by support.py.
-@header_bytes = global i64 0  ; The size of a PyObject, whose last field is its type.
-@array_type = global ptr null  ; numpy.ndarray
-@array_copy = global ptr null  ; numpy.ndarray.copy, which gives C order
-
-; NumPy's PyArrayObject after the header: data, rank, shape, strides, base, dtype, flags.
-%Array = type { ptr, i32, ptr, ptr, ptr, ptr, i32 }
-; PyMethodDef: name, function, flags (128 is METH_FASTCALL), doc.
-%Method = type { ptr, ptr, i32, ptr }
-
 @name = private constant [7 x i8] c"region\00"
 @method_with_gil = constant %Method { ptr @name, ptr @call_with_gil, i32 128, ptr null }
 @method_without_gil = constant %Method { ptr @name, ptr @call_without_gil, i32 128, ptr null }
-@wrong_type = private constant [42 x i8] c"Native code takes arrays and ints, not %R\00"
 
 define internal ptr @call_with_gil(ptr %self, ptr %objects, i64 %count) nounwind {
   %result = tail call ptr @call_region(ptr %self, ptr %objects, i64 %count, i1 false)
@@ -91,7 +80,7 @@ try_subclass:
 
 refuse:
   %type_error = load ptr, ptr @PyExc_TypeError
-  call ptr (ptr, ptr, ...) @PyErr_Format(ptr %type_error, ptr @wrong_type, ptr %type)
+  call void @PyErr_SetObject(ptr %type_error, ptr %type)
   br label %clean_up
 
 int:
@@ -151,6 +140,7 @@ clean_up:
   br i1 %raised, label %raise, label %return_status
 
 raise:
+  call void @raise_if_cancelled()
   ret ptr null
 
 return_status:

@@ -1,15 +1,14 @@
-; Builtins that stand around a shortcut, so that a brief call needs no Python frame at all. A shortcut
-; declines with None.
+; Builtins that stand around a fast call, so that a short call needs no Python frame at all. A fast
+; call that does not apply returns None.
 
 ; 130 is METH_FASTCALL | METH_KEYWORDS. The doc is where `inspect` looks for a builtin's signature.
-@method_front = constant %Method { ptr @name, ptr @front, i32 130, ptr @front_doc }
+@method_fast_path = constant %Method { ptr @name, ptr @fast_path, i32 130, ptr @fast_path_doc }
 @method_named = constant %Method { ptr @name, ptr @named, i32 128, ptr null }
-@front_doc = private constant [39 x i8] c"region($self, /, *args, **kwargs)\0A--\0A\0A\00"
-@none = global ptr null  ; Set by support.py.
+@fast_path_doc = private constant [39 x i8] c"region($self, /, *args, **kwargs)\0A--\0A\0A\00"
 
-; `self` is a tuple: the shortcut; the general function; an object, and the name of its attribute that
-; must be None; and the keywords that give the shortcut's arguments, or None if positions do.
-define internal ptr @front(ptr %self, ptr %objects, i64 %count, ptr %keywords) nounwind {
+; `self` is a tuple: the fast call; the general function; an object, and the name of its attribute that
+; must be None; and the keywords that give the fast call's arguments, or None if positions do.
+define internal ptr @fast_path(ptr %self, ptr %objects, i64 %count, ptr %keywords) nounwind {
 entry:
   %none = load ptr, ptr @none
   %wanted = call ptr @PyTuple_GetItem(ptr %self, i64 4)
@@ -38,7 +37,7 @@ ask:
   %answer = call ptr @PyObject_GetAttr(ptr %guard, ptr %attribute)
   call void @Py_DecRef(ptr %answer)  ; The object still holds it, and null is allowed.
   %applies = icmp eq ptr %answer, %none
-  br i1 %applies, label %short, label %check_answer
+  br i1 %applies, label %fast, label %check_answer
 
 check_answer:
   %failed = icmp eq ptr %answer, null
@@ -47,11 +46,11 @@ check_answer:
 raise:
   ret ptr null
 
-short:
-  %shortcut = call ptr @PyTuple_GetItem(ptr %self, i64 0)
-  %result = call ptr @PyObject_Vectorcall(ptr %shortcut, ptr %objects, i64 %given, ptr null)
-  %declined = icmp eq ptr %result, %none
-  br i1 %declined, label %drop_none, label %done
+fast:
+  %fast_call = call ptr @PyTuple_GetItem(ptr %self, i64 0)
+  %result = call ptr @PyObject_Vectorcall(ptr %fast_call, ptr %objects, i64 %given, ptr null)
+  %did_not_apply = icmp eq ptr %result, %none
+  br i1 %did_not_apply, label %drop_none, label %done
 
 done:
   ret ptr %result
@@ -66,15 +65,15 @@ general:
   ret ptr %other
 }
 
-; Puts a shortcut's only result in a dict. `self` is a tuple of the shortcut and the key.
+; Puts a fast call's only result in a dict. `self` is a tuple of the fast call and the key.
 define internal ptr @named(ptr %self, ptr %objects, i64 %count) nounwind {
 entry:
-  %shortcut = call ptr @PyTuple_GetItem(ptr %self, i64 0)
-  %result = call ptr @PyObject_Vectorcall(ptr %shortcut, ptr %objects, i64 %count, ptr null)
+  %fast_call = call ptr @PyTuple_GetItem(ptr %self, i64 0)
+  %result = call ptr @PyObject_Vectorcall(ptr %fast_call, ptr %objects, i64 %count, ptr null)
   %none = load ptr, ptr @none
-  %declined = icmp eq ptr %result, %none
+  %did_not_apply = icmp eq ptr %result, %none
   %raised = icmp eq ptr %result, null
-  %has_nothing = or i1 %declined, %raised
+  %has_nothing = or i1 %did_not_apply, %raised
   br i1 %has_nothing, label %pass_on, label %make_dict
 
 pass_on:
