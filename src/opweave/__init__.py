@@ -5,7 +5,7 @@
 
 __version__ = "0.1.0"
 
-_MODULES = ["nn", "random", "raw", "train"]
+_MODULES = ["lite", "nn", "random", "raw", "train"]
 _NAMES = {
     "errors": "CancelledError DTypeError FormatError OpweaveError ShapeError UnsupportedError",
     "core.tensor": "Tensor",

@@ -1,6 +1,6 @@
 # scripts/make_api_listing.py writes this from the tables in __init__.py.
 # fmt: off
-from opweave import nn as nn, random as random, raw as raw, train as train
+from opweave import lite as lite, nn as nn, random as random, raw as raw, train as train
 from opweave.errors import (
     CancelledError as CancelledError, DTypeError as DTypeError, FormatError as FormatError,
     OpweaveError as OpweaveError, ShapeError as ShapeError, UnsupportedError as UnsupportedError

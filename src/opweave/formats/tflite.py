@@ -1,7 +1,9 @@
 """TensorFlow Lite files to plain records, in which every index is in range."""
 
+import io
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -85,11 +87,11 @@ class LiteModel:
     signatures: Mapping[str, Signature]
 
 
-def read_tflite(path: Path) -> LiteModel:
-    with open_file(path) as (file, _):
-        data = file.read()
+def read_tflite(path: Path, content: bytes | None = None) -> LiteModel:
+    """With `content`, the path only names it in messages."""
+    with open_file(path) if content is None else nullcontext((io.BytesIO(content), 0)) as (file, _):
         try:
-            return _Reader(data).model()
+            return _Reader(file.read()).model()
         except OpweaveError as error:
             raise type(error)(f"Cannot read '{path}' as a TFLite model. {error.message}") from None
 

@@ -35,10 +35,10 @@ class File(ModelFile):
 
     format = "TFLite"
 
-    def __init__(self, path: Path, tags: object = None) -> None:
+    def __init__(self, path: Path, tags: object = None, content: bytes | None = None) -> None:
         if tags:
             raise OpweaveError("A TFLite model has no tags.")
-        self.model = read_tflite(path)
+        self.model = read_tflite(path, content)
         self.bodies = [build_body(each, n) for n, each in enumerate(self.model.subgraphs)]
         self.functions: dict[str, Function] = {b.function.name: b.function for b in self.bodies}
         self.signatures = list(self.model.signatures)
@@ -53,8 +53,8 @@ class File(ModelFile):
 class Plan:
     """One signature, or a cut through its subgraph, and the nodes that it needs."""
 
-    def __init__(self, source: File, choice: Choice) -> None:
-        chosen = _choose(source.model, choice.signature)
+    def __init__(self, source: File, choice: Choice, chosen: Signature | None = None) -> None:
+        chosen = chosen or _choose(source.model, choice.signature)
         inputs, outputs = choice.inputs, choice.outputs
         self._functions, body = source.functions, source.bodies[chosen.subgraph]
         self._nodes = body.function.nodes
