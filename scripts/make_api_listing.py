@@ -18,7 +18,7 @@ import numpy as np
 import typer
 
 import opweave as ow
-from opweave.cli import app
+from opweave.cli import make_app
 from opweave.serve.models import rest, rpc
 from opweave.serve.s3 import app as s3
 from opweave.serve.s3 import download, listing
@@ -40,6 +40,7 @@ HANDED_OUT = [
     "core.device.Device",
     "core.tensor.Tensor",
     "execution.function.Function",
+    "lite.interpreter.SignatureRunner",
     "models.model.Model",
     "frontends.tensorflow.catalog.OpInfo",
     "frontends.tensorflow.export.named.GraphFunction",
@@ -164,8 +165,8 @@ def python_names() -> Iterator[str]:
 
 
 def commands() -> Iterator[str]:
-    yield from (f"opweave {_option(each)}" for each in typer.main.get_command(app).params)
-    for name, command in sorted(typer.main.get_command(app).commands.items()):
+    yield from (f"opweave {_option(each)}" for each in typer.main.get_command(make_app()).params)
+    for name, command in sorted(typer.main.get_command(make_app()).commands.items()):
         arguments = [each for each in command.params if each.param_type_name == "argument"]
         yield " ".join(["opweave", name, *map(_argument, arguments)])
         options = (each for each in command.params if each.param_type_name == "option")

@@ -65,8 +65,9 @@ def program(module, path):
         details = runner.get_input_details()
         results = runner(**{key: made_up(each, generator) for key, each in details.items()})
         yield f"the signature {name}", (details, results, runner.get_output_details())
+        del runner  # LiteRT takes it for a view of its memory.
     yield "an unknown signature", raised(interpreter.get_signature_runner, "absent")
-    if not inputs:
+    if not inputs or not all(each["shape"].size for each in inputs):  # A scalar has no view.
         return
     first, last = inputs[0]["index"], interpreter.get_output_details()[0]["index"]
     for details in inputs:

@@ -3,6 +3,7 @@
 from opweave.errors import UnsupportedError
 
 _MODULES = {
+    "audio": ("soundfile", "soxr"),
     "cluster": ("ray",),
     "image": ("PIL",),
     "pjrt": ("jax",),

@@ -1,33 +1,33 @@
 """The `opweave` command."""
 
+import importlib
 import sys
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
 
 from opweave import __version__
-from opweave.cli.batch import batch
-from opweave.cli.bench import bench
-from opweave.cli.inspect import inspect
-from opweave.cli.ops import ops
-from opweave.cli.run import run
-from opweave.cli.select import select
-from opweave.cli.serve import ServeCommand, serve
-from opweave.cli.serve_s3 import serve_s3
 from opweave.cli.terminal import report
-from opweave.cli.view import view
 from opweave.errors import OpweaveError
 
-app = typer.Typer(
-    help="Run TensorFlow models without TensorFlow, on compiled native code.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for _command in (run, inspect, ops, bench, select, batch, view, serve_s3):
-    app.command()(_command)
-app.command(cls=ServeCommand)(serve)
+# Each is a function in the module of its name, which is imported only if it is needed.
+COMMANDS = ("run", "inspect", "ops", "bench", "select", "batch", "view", "serve-s3", "serve")
+
+
+def make_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        help="Run TensorFlow models without TensorFlow, on compiled native code.",
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_options)
+    for name in (command.replace("-", "_") for command in commands):
+        module = importlib.import_module(f"{__name__}.{name}")
+        app.command(cls=getattr(module, "Command", None))(getattr(module, name))
+    return app
 
 
 def _show_version(is_asked: bool) -> None:
@@ -36,7 +36,6 @@ def _show_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
@@ -47,6 +46,9 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0, with 1 for a fault in the model or its inputs, or with 2 for wrong usage."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    is_settled = arguments and arguments[0] in (*COMMANDS, "--version")
+    app = make_app(set(arguments[:1]) & set(COMMANDS) if is_settled else COMMANDS)
     try:
         app(arguments, prog_name="opweave")
     except (OpweaveError, OSError) as error:

@@ -5,28 +5,35 @@ import io
 import json
 import os
 import sys
-import tokenize
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opweave.errors import FormatError, OpweaveError, quoted
+from opweave.cli.terminal import report
+from opweave.errors import FormatError, OpweaveError, quoted, suggest
+from opweave.formats import numpy_files
+from opweave.media.inputs import Preparation, as_input, is_media
+from opweave.models.arguments import spelt_as_in
 from opweave.models.specs import RaggedTensor, SparseTensor, TensorSpec
 
-_NUMPY_STARTS = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")
-_NUMPY_ERRORS = (
-    *(ValueError, EOFError, OverflowError, RuntimeError),
-    *(zipfile.BadZipFile, zlib.error, tokenize.TokenError),
-)
 _COMPOSITES = (set(SparseTensor._fields), set(RaggedTensor._fields))
+
+
+class MediaFile(NamedTuple):
+    """A photo or a sound, which can be decoded only once its input is known."""
+
+    path: Path
+    data: bytes
 
 
 def read_inputs(arguments: Sequence[str], specs: Mapping[str, TensorSpec]) -> dict[str, Any]:
     """Each argument is NAME=FILE, or a file of named values, or one for the only input."""
+    return decoded(read_files(arguments, specs), specs, Preparation())
+
+
+def read_files(arguments: Sequence[str], specs: Mapping[str, TensorSpec]) -> dict[str, Any]:
     inputs: dict[str, Any] = {}
     for argument in arguments:
         name, equals, path = argument.partition("=")
@@ -38,6 +45,20 @@ def read_inputs(arguments: Sequence[str], specs: Mapping[str, TensorSpec]) -> di
             raise OpweaveError(f"The input {min(twice)!r} is given twice.")
         inputs |= found
     return inputs
+
+
+def decoded(
+    inputs: Mapping[str, Any], specs: Mapping[str, TensorSpec], how: Preparation
+) -> dict[str, Any]:
+    """Fit each photo and sound to its input, and say how."""
+    arrays = dict(inputs)
+    for name, value in inputs.items():
+        if isinstance(value, MediaFile):
+            if (key := spelt_as_in(specs, name)) is None:
+                raise OpweaveError(f"The model has no input {name!r}.{suggest(name, specs)}")
+            arrays[name], note = as_input(*value, specs[key], how)
+            report(note)
+    return arrays
 
 
 def _is_named(content: Any) -> bool:
@@ -70,16 +91,23 @@ def _read(path: str) -> Any:
         data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
     except OSError as error:
         raise FormatError(f"Cannot read '{path}': {error.strerror}.") from None
-    if data.startswith(_NUMPY_STARTS):
-        try:
-            stored = np.load(io.BytesIO(data), allow_pickle=False)
-            return stored if isinstance(stored, np.ndarray) else dict(stored)
-        except _NUMPY_ERRORS as error:
-            raise FormatError(f"Cannot read '{path}' as a NumPy file: {error}") from None
+    if data.startswith(numpy_files.STARTS):
+        return _read_numpy(path, data)
     try:
         return json.loads(data, object_pairs_hook=_json_object)
     except (ValueError, RecursionError) as error:
-        raise FormatError(f"'{path}' is not .npy, .npz or valid JSON: {error}") from None
+        if is_media(Path(path), data):
+            return MediaFile(Path(path), data)
+        if path.lower().endswith((".npy", ".npz")):
+            return _read_numpy(path, data)
+        kinds = "an image, WAV, .npy, .npz or valid JSON"
+        raise FormatError(f"'{path}' is not {kinds}: {error}") from None
+
+
+def _read_numpy(path: str, data: bytes) -> Any:
+    with numpy_files.reading(data, f"'{path}'"):
+        stored = np.load(io.BytesIO(data), allow_pickle=False)
+        return stored if isinstance(stored, np.ndarray) else dict(stored)
 
 
 def _json_object(pairs: list[tuple[str, Any]]) -> Any:

@@ -5,13 +5,12 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from opweave.frontends.loading import load
-from opweave.models.model import Model
+import opweave as ow
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A SavedModel, GraphDef or .tflite.")]
 InputFiles = Annotated[
     list[str] | None,
-    Argument(metavar="[NAME=]FILE", help="Inputs: .npy, .npz or JSON; - is JSON on stdin."),
+    Argument(metavar="[NAME=]FILE", help="Inputs: .npy, .npz, JSON, an image or WAV; - is stdin."),
 ]
 Signature = Annotated[str | None, Option("--signature", "-s", help="The model's signature.")]
 Tags = Annotated[list[str] | None, Option("--tag", help="A tag of the graph. May be repeated.")]
@@ -25,18 +24,26 @@ Backend = Annotated[str, Option(help="native, numpy or pjrt.")]
 Device = Annotated[str | None, Option(help="Run through PJRT on this device, such as cuda:0.")]
 Strict = Annotated[bool, Option("--strict", help="Make no rewrites that change low bits.")]
 Floats = Annotated[bool, Option("--floats", help="Give a quantised model floats, and get floats.")]
+Labels = Annotated[Path | None, Option(metavar="FILE", help="Class names, one on each line.")]
+Top = Annotated[int | None, Option(min=1, help="How many classes to give; 5 with --labels.")]
+Scaling = Annotated[
+    str | None, Option(help="Of a photo's pixels: 0..1 (the default), -1..1, 0..255, torch, caffe.")
+]
+SampleRate = Annotated[
+    int | None, Option(metavar="HZ", help="What the model hears sounds at; by default 16000.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Models = Annotated[
     list[str] | None, Option(metavar="NAME=PATH", help="PATH may end in #SIGNATURE. Repeatable.")
 ]
 
 
-def load_models(given: list[str] | None) -> dict[str, Model]:
+def load_models(given: list[str] | None) -> "dict[str, ow.Model]":
     models = {}
     for text in given or []:
         name, _, path = text.partition("=")
         if not name or not path or name in models:
             raise BadParameter(f"{text!r} is not NAME=PATH with a new name.", param_hint="--model")
         path, _, signature = (path, "", "") if Path(path).exists() else path.partition("#")
-        models[name] = load(path, signature=signature or None)
+        models[name] = ow.load(path, signature=signature or None)
     return models

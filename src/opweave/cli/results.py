@@ -27,7 +27,11 @@ def show_results(results: Mapping[str, Any]) -> None:
 
 
 def to_json(results: Mapping[str, Any]) -> str:
-    return json.dumps({name: _plain(value) for name, value in results.items()})
+    return json.dumps(plain_results(results))
+
+
+def plain_results(results: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _plain(value) for name, value in results.items()}
 
 
 def check_destination(path: Path) -> None:

@@ -1,18 +1,19 @@
 """`opweave run`."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 from typer import BadParameter, Option
 
-from opweave.cli import options
-from opweave.cli.inputs import read_inputs
+import opweave as ow
+from opweave.cli import classes, options
+from opweave.cli.inputs import MediaFile, decoded, read_files
 from opweave.cli.results import check_destination, show_results, to_json, write_results
-from opweave.cli.terminal import report
+from opweave.cli.terminal import report, show
 from opweave.errors import OpweaveError
-from opweave.frontends.loading import load
-from opweave.frontends.stablehlo import to_stablehlo
-from opweave.models.compare import compiled_name, find_divergence
+from opweave.media.inputs import Preparation
+from opweave.media.labels import Labels
 
 Output = Annotated[Path | None, Option("--output", "-o", help="Write a .npz or .json file.")]
 Check = Annotated[bool, Option("--check", help="Run both back ends, and fail where they part.")]
@@ -28,6 +29,10 @@ def run(
     as_json: options.Json = False,
     check: Check = False,
     stablehlo: StableHlo = False,
+    labels: options.Labels = None,
+    top: options.Top = None,
+    scaling: options.Scaling = None,
+    sample_rate: options.SampleRate = None,
     signature: options.Signature = None,
     tags: options.Tags = None,
     feeds: options.Feeds = None,
@@ -37,12 +42,19 @@ def run(
     strict: options.Strict = False,
     floats: options.Floats = False,
 ) -> None:
-    """Run a model on inputs from files."""
+    """Run a model on inputs from files, or on each of several photos or sounds, or a folder."""
     if stablehlo and (output or as_json or check):
         raise BadParameter("--stablehlo runs nothing, so it takes no --output, --json or --check.")
+    how, names = Preparation(scaling, sample_rate), Labels.chosen(labels, top)
+    how.check()
+    many = classes.media_files(files or ())
+    if many and (output or check or stablehlo):
+        raise BadParameter(
+            "--output, --check and --stablehlo take one photo or sound, not several."
+        )
     if output:
         check_destination(output)
-    model = load(
+    model = ow.load(
         path,
         signature=signature,
         tags=tags,
@@ -53,14 +65,20 @@ def run(
         strict=strict,
         floats=floats,
     )
-    inputs = read_inputs(files or (), model.inputs)
+    if many:
+        classes.run_on_each(model, many, how, names, as_json)
+        return
+    given = read_files(files or (), model.inputs)
+    inputs = decoded(given, model.inputs, how)
     if stablehlo:
         # Converted, the lists from a JSON file are inputs and not constants.
         parts = iter(model.flatten(inputs))
         ports = model.instance.inputs.items()
-        print(to_stablehlo(model, {name: port.assemble(parts) for name, port in ports}), end="")
+        print(ow.to_stablehlo(model, {name: port.assemble(parts) for name, port in ports}), end="")
         return
     if check:
+        from opweave.models.compare import compiled_name, find_divergence
+
         if divergence := find_divergence(model, inputs):
             message = f"The back ends part: {divergence.difference}."
             raise OpweaveError(message, node=divergence.node)
@@ -68,7 +86,11 @@ def run(
     results = model(inputs)
     if output:
         write_results(results, output)
-    if as_json:
+    if names:
+        is_one = any(isinstance(value, MediaFile) for value in given.values())
+        for ranking in names.rank(model, results, is_one=is_one):
+            show(json.dumps(classes.to_json(ranking)) if as_json else classes.to_text(ranking))
+    elif as_json:
         print(to_json(results))
     elif not output:
         show_results(results)

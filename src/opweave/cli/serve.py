@@ -27,7 +27,7 @@ _IGNORED = frozenset(
 )
 
 
-class ServeCommand(TyperCommand):
+class Command(TyperCommand):
     """Also takes `--switch=true`, `--switch=false` and the flags that are ignored."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

@@ -5,11 +5,6 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 # Output to a pipe or a file has no width to fit, so a row stays on one line.
 _UNLIMITED_WIDTH = 10_000
 
@@ -34,6 +29,11 @@ def show_json(value: Any) -> None:
 def show_table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], *, numeric: Sequence[str] = ()
 ) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for header in headers:
         table.add_column(header, justify="right" if header in numeric else "left", overflow="fold")

@@ -1,8 +1,5 @@
 """Calling a model on the rows of .npy and .npz files."""
 
-import tokenize
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -10,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from opweave.dtypes import Array
-from opweave.errors import FormatError, OpweaveError, quoted
+from opweave.errors import OpweaveError, quoted
+from opweave.formats import numpy_files
 from opweave.models.model import Model
 from opweave.sql.engine import Rows
 from opweave.sql.evaluation import models
@@ -18,10 +16,6 @@ from opweave.sql.writers import tables
 
 # The inputs of one call: 13 images of 224x224x3 floats, whose activations are far larger.
 _CALL_BYTES = 8 * 1024 * 1024
-_NUMPY_ERRORS = (
-    *(OSError, ValueError, EOFError, OverflowError, RuntimeError),
-    *(zipfile.BadZipFile, zlib.error, tokenize.TokenError),
-)
 
 
 def is_array_file(path: Path) -> bool:
@@ -47,14 +41,12 @@ def _read(
     path: Path, wanted: Sequence[str], keep: Sequence[str]
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """Return the arrays for the model's inputs, and those to keep."""
-    try:
+    with path.open("rb") as file, numpy_files.reading(file.read(8), "It"):
         stored = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(stored, np.ndarray):
             return _pick({"arr_0": stored}, wanted, keep)
         with stored:
             return _pick(stored, wanted, keep)
-    except _NUMPY_ERRORS as error:
-        raise FormatError(f"It cannot be read as a NumPy file: {error}") from None
 
 
 def _pick(

@@ -5,13 +5,15 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from opweave.cluster import arrays
 from opweave.errors import OpweaveError, suggest
 from opweave.frontends.loading import load
+from opweave.media.inputs import Preparation, is_media
+from opweave.media.labels import Labels
 from opweave.models.model import Model
 from opweave.sql import files
 from opweave.sql.evaluation.analysis import Plan, analyse
@@ -36,6 +38,23 @@ class Job(NamedTuple):
     models: dict[str, ModelFile]
     keep: tuple[str, ...]
     reading: files.Reading
+    preparation: Preparation = Preparation()
+    labels: Labels | None = None
+
+    @property
+    def is_for_media(self) -> bool:
+        return self.labels is not None or self.preparation != Preparation()
+
+    def reads_as_media(self, path: Path) -> bool:
+        return self.is_for_media or (
+            self.sql is None and not self.reading.format and is_media(path)
+        )
+
+    def kinds(self) -> list[Callable[[Path], bool]]:
+        """Return the tests for a folder's inputs. Photos beside a table are not its rows."""
+        if self.is_for_media:
+            return [is_media]
+        return [self.can_read, *([is_media] if self.sql is None else [])]
 
     def can_read(self, path: Path) -> bool:
         """Tell whether a file that lies in a folder of inputs is one."""
@@ -78,7 +97,8 @@ class Job(NamedTuple):
     def fingerprint(self) -> str:
         """Equal for jobs that give equal results. A model counts by its bytes, not its path."""
         models = {name: (_digests(path), chosen) for name, (path, chosen) in self.models.items()}
-        text = json.dumps([self.sql, models, self.keep, self.reading], sort_keys=True)
+        media = [self.preparation, self.labels] if self.is_for_media else []
+        text = json.dumps([self.sql, models, self.keep, self.reading, *media], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()
 
 

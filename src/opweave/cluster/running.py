@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from opweave.cluster import folder, parts, schemas
-from opweave.cluster.job import Job
+from opweave.cluster.job import MODEL, Job
 from opweave.cluster.parts import Origin, Part
 from opweave.cluster.report import BatchError, Outcome
 from opweave.cluster.sources import Source
@@ -33,7 +33,10 @@ def run(
     overwrite: bool,
 ) -> list[Outcome]:
     models = job.load()
-    plan = job.plan(models)
+    if job.labels:
+        job.labels.output_of(models[MODEL])
+    plan = None if all(job.reads_as_media(each.path) for each in sources) else job.plan(models)
+    has_total = plan is not None and bool(plan.aggregates)
     worker = Worker(job, job.fingerprint(), output.absolute(), models)
     with folder.locked(output):
         found = folder.prune(output, worker.fingerprint, sources, overwrite)
@@ -64,8 +67,8 @@ def run(
             for source in sources
         ]
         if errors:
-            raise BatchError(outcomes, bool(plan.aggregates))
-        if plan.aggregates and plan.limit != 0:
+            raise BatchError(outcomes, has_total)
+        if plan and has_total and plan.limit != 0:
             # A sum of floats depends on its order, so that is not left to chance.
             ordered = (found[stem] for stem in sorted(found))
             _write_total(plan, ordered, output / folder.TOTAL, worker.fingerprint)

@@ -3,7 +3,7 @@
 import glob
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from opweave.errors import FormatError, OpweaveError
 # Readers of a folder pass over names that start so: they mark scratch files and markers.
 HIDDEN = (".", "_")
 _STEM_BYTES = 100
+Kind = Callable[[Path], bool]
 
 
 class Source(NamedTuple):
@@ -22,15 +23,20 @@ class Source(NamedTuple):
     stamp: str
 
 
-def find(given: Any, output: Path, can_read: Callable[[Path], bool]) -> list[Source]:
-    """Return each file once, however many ways it is named. The output is never among them."""
+def find(given: Any, output: Path, kinds: Sequence[Kind]) -> list[Source]:
+    """Return each file once, however many ways it is named. The output is never among them.
+
+    A folder gives its files of the first of the `kinds` that it has.
+    """
     is_many = isinstance(given, Iterable) and not isinstance(given, str | bytes)
     found: dict[Path, Source] = {}
     results = output.resolve()
     for name in given if is_many else [given]:
         if not isinstance(name, str | os.PathLike) or "://" in os.fspath(name):
             raise OpweaveError(f"An input is a file, a folder or a glob, not {name!r:.60}.")
-        paths = {path: Path(os.path.realpath(path)) for path in _files(os.fspath(name), can_read)}
+        paths = {
+            path: Path(os.path.realpath(path)) for path in _files(os.fspath(name), kinds, results)
+        }
         outside = {path: real for path, real in paths.items() if results not in real.parents}
         if not outside:
             why = "are in the output folder" if paths else "match it with a known format"
@@ -42,18 +48,26 @@ def find(given: Any, output: Path, can_read: Callable[[Path], bool]) -> list[Sou
     return list(found.values())
 
 
-def _files(name: str, can_read: Callable[[Path], bool]) -> Iterator[Path]:
+def _files(name: str, kinds: Sequence[Kind], results: Path) -> Iterator[Path]:
     matches = [name] if os.path.lexists(name) else sorted(glob.glob(name, recursive=True))
     if not matches:
         raise FormatError(f"Cannot read '{name}': there is no such file or folder.")
     for match in matches:
-        if not os.path.isdir(match):
-            yield Path(match)
-            continue
-        for folder, folders, names in os.walk(match, onerror=_refuse):
-            folders[:] = sorted(each for each in folders if not each.startswith(HIDDEN))
-            paths = (Path(folder, each) for each in sorted(names) if not each.startswith(HIDDEN))
-            yield from filter(can_read, paths)
+        for kind in kinds:
+            yield from (found := list(files_in(Path(match), kind)))
+            if any(results not in Path(os.path.realpath(path)).parents for path in found):
+                break
+
+
+def files_in(path: Path, is_wanted: Kind) -> Iterator[Path]:
+    """Yield a file itself, or the wanted files of a folder, at all depths and in order."""
+    if not os.path.isdir(path):
+        yield path
+        return
+    for folder, folders, names in os.walk(path, onerror=_refuse):
+        folders[:] = sorted(each for each in folders if not each.startswith(HIDDEN))
+        paths = (Path(folder, each) for each in sorted(names) if not each.startswith(HIDDEN))
+        yield from filter(is_wanted, paths)
 
 
 def _refuse(error: OSError) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from opweave.cluster import arrays, parts
+from opweave.cluster import arrays, media, parts
 from opweave.cluster.job import MODEL, Job
 from opweave.cluster.sources import Source
 from opweave.errors import OpweaveError
@@ -54,6 +54,10 @@ class Worker:
             model.reset()
         if path.exists() and not path.is_file():
             raise OpweaveError("It is not a regular file.")
+        if job.reads_as_media(path):
+            if job.keep:
+                raise OpweaveError("A photo or a sound has no columns to keep.")
+            return media.score(self.models[MODEL], path, job.preparation, job.labels)
         if job.sql is None and arrays.is_array_file(path) and not job.reading.format:
             return arrays.score(self.models[MODEL], path, job.keep)
         sql = job.query(self.models, path)

@@ -1,7 +1,7 @@
 """From what a caller passes to the arrays that a model takes, changing no value on the way."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -85,15 +85,19 @@ def _rank_advice(name: str, wanted: tuple[int | None, ...], given: tuple[Any, ..
     return f"{advice}."
 
 
+def spelt_as_in(names: Container[Any], name: Any) -> str | None:
+    """Find an input's name among others, with or without ":0"."""
+    spellings = (name, f"{name}:0", str(name).removesuffix(":0"))
+    return next((spelling for spelling in spellings if spelling in names), None)
+
+
 def _complete(
     ports: Mapping[str, Port], defaults: Mapping[str, Array], given: Mapping[Any, Any]
 ) -> dict[str, Any]:
     """Return the arguments under their ports' names, with the defaults filled in."""
     named: dict[str, Any] = {}
     for key, value in given.items():
-        spellings = (key, f"{key}:0", str(key).removesuffix(":0"))
-        name = next((spelling for spelling in spellings if spelling in ports), None)
-        if name is None:
+        if (name := spelt_as_in(ports, key)) is None:
             raise OpweaveError(f"The model has no input {key!r}.{suggest(str(key), ports)}")
         for part_name, part in _spread(name, value, ports):
             if part_name in named:

@@ -137,9 +137,7 @@ class Model:
         if tables.is_table(given):
             given = self._columns(tables.columns_of(given), named)
         elif not isinstance(given, Mapping):
-            left = [
-                name for name in ports if named.keys().isdisjoint((name, name.removesuffix(":0")))
-            ]
+            left = [name for name in ports if arguments.spelt_as_in(named, name) is None]
             needed = [name for name in left if name not in self.instance.defaults] or left
             if len(needed) != 1:
                 example = ", ".join(f"{name!r}: ..." for name in ports)
@@ -161,8 +159,7 @@ class Model:
     def _are_features(self, given: Mapping[Any, Any]) -> bool:
         """Tell whether these names leave out its only input, which holds tf.Example records."""
         ((name, spec),) = self.inputs.items()
-        spellings = name, f"{name}:0", name.removesuffix(":0")
-        is_open = spec.dtype == dtypes.string and given.keys().isdisjoint(spellings)
+        is_open = spec.dtype == dtypes.string and arguments.spelt_as_in(given, name) is None
         return is_open and bool(self.instance.features)
 
     def __repr__(self) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError, ShapeError
+from opweave.models.arguments import spelt_as_in
 from opweave.models.specs import TensorSpec
 
 
@@ -35,7 +36,7 @@ def as_inputs(columns: Mapping[str, Any], specs: Mapping[str, TensorSpec]) -> di
     inputs = {
         name: _shaped(as_array(key, columns[key]), spec)
         for name, spec in specs.items()
-        if (key := name if name in columns else name.removesuffix(":0")) in columns
+        if (key := spelt_as_in(columns, name)) is not None
     }
     if inputs or len(specs) != 1 or not columns:
         return inputs

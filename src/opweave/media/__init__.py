@@ -1,0 +1,1 @@
+"""Photos and sounds as a model's input, and class names for its output."""
