@@ -88,7 +88,9 @@ def test_sounds_are_mixed_resampled_and_padded():
 
 
 def test_a_model_that_decodes_gets_the_bytes():
-    assert fitted(b"BM\0", "string", ()).item() == fitted(b"BM\0", "string", (None,))[0] == b"BM\0"
+    assert (
+        fitted(b"BM\0", ow.string, ()).item() == fitted(b"BM\0", ow.string, (None,))[0] == b"BM\0"
+    )
 
 
 @pytest.mark.parametrize(
