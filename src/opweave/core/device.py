@@ -5,14 +5,12 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from opweave import extras
 from opweave.errors import OpweaveError, UnsupportedError, suggest
 
 if TYPE_CHECKING:
-    from opweave.core.primitive import Primitive
-    from opweave.core.tensor import DeviceTensor, Tensor
     from opweave.dtypes import Array
     from opweave.ir.graph import Graph
 
@@ -28,21 +26,22 @@ class Device(str):
 
 
 HOST = Device("cpu")
+T = TypeVar("T")  # The class of tensors, which is built on this module.
 
 
-class DeviceRuntime(Protocol):
+class DeviceRuntime(Protocol[T]):
     """What tensors and primitives call in a higher layer: `backends/pjrt`."""
 
     def devices(self) -> Mapping[Device, Any]: ...
     def default_device(self) -> Device: ...
-    def transfer(self, tensor: Tensor, device: Device) -> DeviceTensor: ...
+    def transfer(self, tensor: T, device: Device) -> T: ...
     def download(self, buffer: Any) -> Array: ...
-    def evaluate(self, primitive: Primitive, operands: Sequence[Tensor]) -> tuple[Tensor, ...]: ...
+    def evaluate(self, primitive: Any, operands: Sequence[T]) -> tuple[T, ...]: ...
     def stablehlo_text(self, run: Graph, weights: Sequence[Array]) -> str: ...
 
 
 @functools.cache
-def pjrt() -> DeviceRuntime:
+def pjrt() -> DeviceRuntime[Any]:
     """Return the back end that drives devices. It is a higher layer, and slow to import."""
     extras.require("A device other than the host", "pjrt")
     return importlib.import_module("opweave.backends.pjrt")

@@ -6,12 +6,12 @@ import dataclasses
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
 from opweave.core.device import pjrt
-from opweave.core.tensor import DeviceTensor, Tensor
+from opweave.core.tensor import DeviceTensor, Recorder, Tensor
 from opweave.dtypes import Array, DType
 from opweave.errors import OpweaveError, UnsupportedError
 from opweave.ir.dims import Dim, Shape
@@ -20,15 +20,19 @@ from opweave.ir.types import TensorType
 
 if TYPE_CHECKING:
     from opweave.core.rows import Rows
-    from opweave.core.trace import Trace
 
 
-class _Context(threading.local):
-    trace: Trace | None = None
+T = TypeVar("T")
+
+
+class Context(threading.local, Generic[T]):
+    """What this thread is tracing, and the model nodes that it is at."""
+
+    trace: T | None = None
     origins: tuple[str, ...] = ()
 
 
-context = _Context()
+context: Context[Recorder] = Context()
 
 
 @contextmanager

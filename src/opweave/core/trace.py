@@ -8,13 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import cast
 
 import numpy as np
 
 from opweave import config, dtypes
 from opweave.core import known
 from opweave.core.device import Device
-from opweave.core.primitive import Const, FromDims, Primitive, context
+from opweave.core.primitive import Const, Context, FromDims, Primitive
+from opweave.core.primitive import context as _context
 from opweave.core.tensor import DeviceTensor, Tensor, Traced, frozen, is_concrete, is_weight_only
 from opweave.core.variable import Variable, state_variable
 from opweave.dtypes import Array
@@ -29,6 +31,8 @@ _MAX_FOLDED = 4096
 # A weight-only value may be this much larger than its operands; beyond that, recompute it.
 _MAX_FIXED_GROWTH, _ALWAYS_FIXED = 16, 1 << 16
 _MAX_ELEMENTS = 1 << 40
+# The same object, with the type that only this layer and those above can name.
+context = cast("Context[Trace]", _context)
 
 
 class Trace:

@@ -16,9 +16,8 @@ import numpy as np
 
 from opweave import dtypes
 from opweave.core.device import HOST, Device, common_device
-from opweave.core.operators import Operand, operators
 from opweave.core.primitive import context
-from opweave.core.tensor import Data, DeviceTensor, Tensor, data_of, frozen, placed, tensor_of
+from opweave.core.tensor import Data, DeviceTensor, Operand, Tensor, data_of, frozen, operators, placed, tensor_of
 from opweave.core.weight import Weight
 from opweave.dtypes import Array, DType
 from opweave.errors import DTypeError, OpweaveError

@@ -9,9 +9,8 @@ import optree
 
 from opweave import dtypes
 from opweave import operations as ops
-from opweave.core.operators import Operand
 from opweave.core.spec import TensorSpec
-from opweave.core.tensor import Tensor
+from opweave.core.tensor import Operand, Tensor
 from opweave.errors import DTypeError, OpweaveError, ShapeError
 from opweave.execution.trace_log import name_arguments
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from opweave import dtypes
 from opweave import operations as ops
-from opweave.core.primitive import context
 from opweave.core.tensor import Tensor, is_concrete
+from opweave.core.trace import context
 from opweave.dtypes import DType
 from opweave.errors import OpweaveError, suggest
 from opweave.expression import constants

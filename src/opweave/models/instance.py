@@ -11,8 +11,8 @@ import numpy as np
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.device import Device
-from opweave.core.primitive import context
 from opweave.core.tensor import Tensor, data_of, tensor_of
+from opweave.core.trace import context
 from opweave.core.variable import Variable, copy_on, restore, write
 from opweave.dtypes import DType
 from opweave.errors import OpweaveError, suggest

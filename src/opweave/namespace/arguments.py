@@ -9,9 +9,8 @@ import numpy as np
 
 from opweave import config, dtypes
 from opweave import operations as ops
-from opweave.core.operators import Operand
 from opweave.core.size import plain
-from opweave.core.tensor import Tensor, Traced
+from opweave.core.tensor import Operand, Tensor, Traced
 from opweave.core.trace import check_limits
 from opweave.dtypes import DType
 from opweave.errors import DTypeError, ShapeError

@@ -8,8 +8,7 @@ import numpy as np
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.device import HOST
-from opweave.core.operators import Operand
-from opweave.core.tensor import Tensor
+from opweave.core.tensor import Operand, Tensor
 from opweave.errors import DTypeError, OpweaveError, ShapeError
 from opweave.ir import dims
 from opweave.ir.dims import Expr
@@ -46,28 +45,34 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
 
 
 def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """Return a tensor of this shape with `fill_value` in every element."""
     return broadcast_to(asarray(fill_value, dtype=dtype, device=device), shape)
 
 
 def zeros(shape: Any, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """Return a tensor of zeros, by default of float32."""
     return full(shape, ops.zeros((), dtype=as_dtype(dtype, dtypes.float32)), device=device)
 
 
 def ones(shape: Any, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """Return a tensor of ones, by default of float32."""
     return full(shape, 1, dtype=as_dtype(dtype, dtypes.float32), device=device)
 
 
 def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """Return `fill_value` in the shape of x, and by default in its type."""
     x = as_tensor(x)
     return full(x.type.shape, fill_value, dtype=as_dtype(dtype, x.dtype), device=device or x.device)
 
 
 def zeros_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """Return zeros in the shape of x, and by default in its type."""
     x = as_tensor(x)
     return zeros(x.type.shape, dtype=as_dtype(dtype, x.dtype), device=device or x.device)
 
 
 def ones_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """Return ones in the shape of x, and by default in its type."""
     return full_like(x, 1, dtype=dtype, device=device)
 
 
@@ -77,6 +82,7 @@ empty, empty_like = zeros, zeros_like
 def arange(
     start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None, device: Any = None
 ) -> Tensor:
+    """Return the numbers from `start` up to, but without, `stop`. A lone number is the stop."""
     if stop is None:
         start, stop = 0, start
     if step == 0:
@@ -112,6 +118,7 @@ def linspace(
     device: Any = None,
     endpoint: bool = True,
 ) -> Tensor:
+    """Return `num` evenly spaced numbers from `start` to `stop`."""
     is_complex = any(as_tensor(end).dtype.kind == "c" for end in (start, stop))
     wide = dtypes.complex128 if is_complex else dtypes.float64
     start, stop, num = as_tensor(start, wide), as_tensor(stop, wide), as_size(num)
@@ -129,6 +136,7 @@ def _diagonal_numbers(rows: dims.Dim, columns: dims.Dim) -> Tensor:
 def eye(
     n_rows: Any, n_cols: Any = None, /, *, k: Any = 0, dtype: Any = None, device: Any = None
 ) -> Tensor:
+    """Return a matrix with ones on the diagonal `k`, counted upward, and zeros elsewhere."""
     numbers = _diagonal_numbers(*as_sizes([n_rows, n_rows if n_cols is None else n_cols]))
     return on_device(ops.astype(numbers == as_size(k), as_dtype(dtype, dtypes.float32)), device)
 
@@ -140,14 +148,17 @@ def _triangle(x: Tensor, side: int, k: Any) -> Tensor:
 
 
 def tril(x: Any, /, *, k: Any = 0) -> Tensor:
+    """Return each matrix with zeros above its diagonal `k`."""
     return _triangle(as_tensor(x), -1, k)
 
 
 def triu(x: Any, /, *, k: Any = 0) -> Tensor:
+    """Return each matrix with zeros below its diagonal `k`."""
     return _triangle(as_tensor(x), 1, k)
 
 
 def meshgrid(*arrays: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
+    """Return a grid of coordinates for each vector. "xy" swaps the first two axes of "ij"."""
     if indexing not in ("xy", "ij"):
         raise OpweaveError(f"The indexing must be 'xy' or 'ij', not {indexing!r}.")
     axes = list(range(len(arrays)))

@@ -31,6 +31,7 @@ def nonzero(x: Any, /) -> tuple[Tensor, ...]:
 
 
 def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Tensor:
+    """Return the slices of x at `indices` along an axis. Negative ones count from the end."""
     x = as_tensor(x)
     if axis is None and x.ndim != 1:
         raise ShapeError(f"Taking from {x.type} needs an axis.")
@@ -38,6 +39,7 @@ def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Tensor:
 
 
 def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Tensor:
+    """Return for each element of `indices` the element of x at that index along the axis."""
     x, indices = as_tensor(x), as_tensor(indices)
     axis = as_axis(axis, x.ndim)
     if indices.ndim != x.ndim:

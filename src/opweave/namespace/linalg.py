@@ -13,19 +13,19 @@ from opweave.namespace.elementwise import conj
 from opweave.namespace.shortcut import binary_shortcut
 
 
+@binary_shortcut(np.matmul)
 def matmul(x1: Any, x2: Any, /) -> Tensor:
+    """Return the matrix product. A vector counts as a row or a column; leading axes broadcast."""
     return ops.matmul(*promote("matmul", x1, x2))
 
 
-matmul = binary_shortcut(np.matmul, matmul)
-
-
 def matrix_transpose(x: Any, /) -> Tensor:
+    """Return x with its last two axes swapped."""
     return ops.matrix_transpose(as_tensor(x))
 
 
 def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Tensor:
-    """`axes` is how many last axes of x1 meet first axes of x2, or a pair of lists of axes."""
+    """Sum products over `axes`: so many last of x1 and first of x2, or a pair of lists of axes."""
     x1, x2 = promote("tensordot", x1, x2)
     if not isinstance(axes, tuple | list):
         axes = range(-as_int(axes, "The number of axes"), 0), range(axes)
@@ -43,6 +43,7 @@ def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Tensor:
 
 
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
+    """Return the dot products of the vectors along an axis. Those of x1 are conjugated."""
     x1, x2 = (ops.moveaxis(x, as_axis(axis, x.ndim), -1) for x in promote("vecdot", x1, x2))
     sizes = x1.type.shape[-1], x2.type.shape[-1]
     ops.require_equal(*sizes, "Vectors of {} and {} elements have no dot product.", *sizes)

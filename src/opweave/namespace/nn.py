@@ -53,21 +53,25 @@ __all__ = [
 
 
 def relu(x: Any, /) -> Tensor:
+    """Return x where it is positive, and 0 elsewhere."""
     return ops.relu(as_tensor(x))
 
 
 def leaky_relu(x: Any, /, alpha: float = 0.2) -> Tensor:
+    """Return x where it is positive, and `alpha * x` elsewhere."""
     x = as_float(x)
     return ops.where(x > 0, x, x * alpha)
 
 
 def elu(x: Any, /) -> Tensor:
+    """Return x where it is positive, and `exp(x) - 1` elsewhere."""
     x = as_float(x)
     # The side that is not chosen must stay finite, or its gradient would be NaN.
     return ops.where(x < 0, ops.expm1(ops.minimum(x, 0)), x)
 
 
 def gelu(x: Any, /, *, approximate: bool = False) -> Tensor:
+    """Return x times the normal distribution function of x, or the form with tanh."""
     x = as_float(x)
     if approximate:
         return 0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
@@ -75,28 +79,34 @@ def gelu(x: Any, /, *, approximate: bool = False) -> Tensor:
 
 
 def sigmoid(x: Any, /) -> Tensor:
+    """Return `1 / (1 + exp(-x))`."""
     return ops.sigmoid(as_float(x))
 
 
 def silu(x: Any, /) -> Tensor:
+    """Return `x * sigmoid(x)`, which is also called swish."""
     return as_float(x) * sigmoid(x)
 
 
 def softplus(x: Any, /) -> Tensor:
+    """Return `log(1 + exp(x))`, without overflow."""
     return logaddexp(as_float(x), 0)
 
 
 def softmax(x: Any, /, axis: int = -1) -> Tensor:
+    """Return `exp(x)`, scaled to a sum of 1 along an axis."""
     x = as_float(x)
     return ops.softmax(x, as_axis(axis, x.ndim))
 
 
 def log_softmax(x: Any, /, axis: int = -1) -> Tensor:
+    """Return the logarithm of `softmax`, without underflow."""
     x = as_float(x)
     return ops.log_softmax(x, as_axis(axis, x.ndim))
 
 
 def logsumexp(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """Return `log(sum(exp(x)))` over `axis`, by default all, without overflow."""
     x = as_float(x)
     wide, axes = ops.widened(x), as_axes(axis, x.ndim)
     peak = ops.max(wide, axes, keepdims=True)
@@ -108,6 +118,7 @@ def logsumexp(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
 def layer_norm(
     x: Any, /, scale: Any = None, offset: Any = None, *, axis: Any = -1, epsilon: float = 1e-5
 ) -> Tensor:
+    """Bring x to the mean 0 and the variance 1 over `axis`; then scale it and add the offset."""
     x = as_float(x)
     wide, axes = ops.widened(x), as_axes(axis, x.ndim)
     centred = wide - ops.mean(wide, axes, keepdims=True)
@@ -242,10 +253,10 @@ def _pooled(
 
 
 def max_pool(x: Any, /, window: Any, strides: Any = None, padding: Any = "VALID") -> Tensor:
-    """By default the windows lie side by side."""
+    """Return the greatest element of each window. By default the windows lie side by side."""
     return _pooled(ops.max_pool, as_tensor(x), window, strides, padding)
 
 
 def avg_pool(x: Any, /, window: Any, strides: Any = None, padding: Any = "VALID") -> Tensor:
-    """By default the windows lie side by side. Padding does not count toward the average."""
+    """Return the mean of each window, padding not counted. By default they lie side by side."""
     return _pooled(ops.avg_pool, as_float(x), window, strides, padding)

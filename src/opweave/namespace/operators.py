@@ -1,10 +1,9 @@
-"""What stands behind the operators of tensors and variables: `core.operators.Operators`."""
+"""What stands behind the operators of tensors and variables: `core.tensor.Operators`."""
 
 from typing import Any, Literal
 
 from opweave import operations as ops
-from opweave.core.operators import Binary, Unary
-from opweave.core.tensor import Tensor
+from opweave.core.tensor import Binary, Tensor, Unary
 from opweave.namespace import elementwise
 from opweave.namespace.creation import asarray
 from opweave.namespace.elementwise import where

@@ -41,7 +41,7 @@ def _argsort(x: Array, *, axis: int, descending: bool) -> Array:
 
 
 def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
-    """The sort is always stable, and NaN counts as the greatest."""
+    """Return the indices that sort x along an axis. It is stable, and NaN is the greatest."""
     x = ops.widened(as_tensor(x))
     ops.expect_kind("A sort", x, "biufO")
     axis, results = as_axis(axis, x.ndim), [(dtypes.int64, x.type.shape)]
@@ -49,6 +49,7 @@ def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool
 
 
 def sort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
+    """Return x sorted along an axis. NaN counts as the greatest."""
     return take_along_axis(x, argsort(x, axis=axis, descending=descending), axis=axis)
 
 
@@ -57,6 +58,7 @@ def _searchsorted(ascending: Array, values: Array, *, side: Side) -> Array:
 
 
 def searchsorted(x1: Any, x2: Any, /, *, side: Side = "left", sorter: Any = None) -> Tensor:
+    """Return where each element of x2 would go in the ascending vector x1."""
     if side not in ("left", "right"):
         raise OpweaveError(f"The side must be 'left' or 'right', not {side!r}.")
     x1, x2 = map(ops.widened, promote("searchsorted", x1, x2))
@@ -71,6 +73,7 @@ def _isin(elements: Array, members: Array) -> Array:
 
 
 def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Tensor:
+    """Tell for each element of x1 whether it is among those of x2."""
     x1, x2 = map(ops.widened, promote("isin", x1, x2))
     (found,) = ops.host_call(_isin, [x1, x2], [(dtypes.bool_, x1.type.shape)])
     return ~found if invert else found
@@ -82,7 +85,10 @@ def _unique(x: Array) -> tuple[Array, Array]:
 
 
 def unique_all(x: Any, /) -> UniqueAll:
-    """The values are in ascending order, and each NaN is a value of its own."""
+    """Return the sorted distinct values, their first indices, the inverse and the counts.
+
+    Each NaN is a value of its own.
+    """
     x = as_tensor(x)
     flat, results = flattened(x), [(dtypes.int64, [2, None]), (dtypes.int64, [x.type.size])]
     (firsts, counts), inverse = ops.host_call(_unique, [ops.widened(flat)], results)
@@ -91,14 +97,17 @@ def unique_all(x: Any, /) -> UniqueAll:
 
 
 def unique_counts(x: Any, /) -> UniqueCounts:
+    """Return the sorted distinct values, and how often each occurs."""
     found = unique_all(x)
     return UniqueCounts(found.values, found.counts)
 
 
 def unique_inverse(x: Any, /) -> UniqueInverse:
+    """Return the sorted distinct values, and for each element the index of its value."""
     found = unique_all(x)
     return UniqueInverse(found.values, found.inverse_indices)
 
 
 def unique_values(x: Any, /) -> Tensor:
+    """Return the sorted distinct values."""
     return unique_all(x).values

@@ -76,12 +76,14 @@ def fold_in(key: Any, data: Any) -> Tensor:
 def uniform(
     key: Any, shape: Any = (), *, minval: Any = 0, maxval: Any = 1, dtype: Any = None
 ) -> Tensor:
+    """Draw floats evenly from `minval` up to, but without, `maxval`."""
     fractions = _floats(philox.uniform, key, shape, dtype)
     low, high = as_tensor(minval, fractions.dtype), as_tensor(maxval, fractions.dtype)
     return fractions * (high - low) + low
 
 
 def normal(key: Any, shape: Any = (), *, dtype: Any = None) -> Tensor:
+    """Draw normal numbers with the mean 0 and the variance 1."""
     return _floats(philox.normal, key, shape, dtype)
 
 

@@ -2,24 +2,42 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from opweave import dtypes
 from opweave.core.primitive import context
 from opweave.core.tensor import Tensor
-from opweave.dtypes import Array
+from opweave.dtypes import Array, DType
 
 _FLOATS = frozenset([dtypes.float32, dtypes.float64])
 _INTEGERS = frozenset([dtypes.int32, dtypes.int64])
 Function = Callable[..., Tensor]
+F = TypeVar("F", bound=Function)
 
 
-def unary_shortcut(ufunc: np.ufunc, general: Function) -> Function:
+def _decorator(make: Callable[[Function], Function]) -> Callable[[F], F]:
+    return lambda general: cast(F, functools.wraps(general)(make(general)))
+
+
+def unary_shortcut(ufunc: np.ufunc) -> Callable[[F], F]:
+    return _decorator(functools.partial(_unary, ufunc))
+
+
+def binary_shortcut(ufunc: np.ufunc, *, integers: bool = False) -> Callable[[F], F]:
+    return _decorator(
+        functools.partial(_binary, ufunc, _FLOATS | _INTEGERS if integers else _FLOATS)
+    )
+
+
+def reduction_shortcut(ufunc: np.ufunc, *, average: bool = False) -> Callable[[F], F]:
+    return _decorator(functools.partial(_reduction, ufunc, average))
+
+
+def _unary(ufunc: np.ufunc, general: Function) -> Function:
     quiet = np.errstate(all="ignore")(ufunc)
 
-    @functools.wraps(general)
     def function(x: Any, /) -> Tensor:
         if type(x) is Tensor and x._array.dtype in _FLOATS and context.trace is None:
             return Tensor(np.asarray(quiet(x._array)))
@@ -28,11 +46,9 @@ def unary_shortcut(ufunc: np.ufunc, general: Function) -> Function:
     return function
 
 
-def binary_shortcut(ufunc: np.ufunc, general: Function, *, integers: bool = False) -> Function:
+def _binary(ufunc: np.ufunc, types: frozenset[DType], general: Function) -> Function:
     quiet = np.errstate(all="ignore")(ufunc)
-    types = _FLOATS | _INTEGERS if integers else _FLOATS
 
-    @functools.wraps(general)
     def function(x1: Any, x2: Any, /) -> Tensor:
         if context.trace is None:
             left = x1._array if type(x1) is Tensor else None
@@ -60,10 +76,9 @@ def _adapts(scalar: Any, dtype: Any) -> bool:
     return type(scalar) is int or (type(scalar) is float and dtype in _FLOATS)
 
 
-def reduction_shortcut(ufunc: np.ufunc, general: Function, *, average: bool = False) -> Function:
+def _reduction(ufunc: np.ufunc, average: bool, general: Function) -> Function:
     quiet = np.errstate(all="ignore")(_reduce)
 
-    @functools.wraps(general)
     def function(x: Any, /, *, axis: Any = None, keepdims: bool = False, **rest: Any) -> Tensor:
         if type(x) is Tensor and context.trace is None and not rest:
             array = x._array

@@ -22,13 +22,15 @@ def _for_total(x: Any, dtype: Any) -> Tensor:
     return ops.astype(x, as_dtype(dtype, _TOTAL_TYPES.get(x.dtype.kind, x.dtype)))
 
 
+@reduction_shortcut(np.add)
 def sum(x: Any, /, *, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
-    """Bools and integers are summed in 64 bits."""
+    """Return the sum over `axis`, by default all. Bools and integers are summed in 64 bits."""
     x = _for_total(x, dtype)
     return ops.sum(x, as_axes(axis, x.ndim), keepdims=keepdims)
 
 
 def prod(x: Any, /, *, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
+    """Return the product over `axis`, by default all. Bools and integers take 64 bits."""
     x = _for_total(x, dtype)
     return ops.prod(x, as_axes(axis, x.ndim), keepdims=keepdims)
 
@@ -40,11 +42,15 @@ def _extreme(reduce: Function, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
     return reduce(x, axes, keepdims=keepdims)
 
 
+@reduction_shortcut(np.maximum)
 def max(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """Return the greatest element over `axis`, by default all. NaN spreads."""
     return _extreme(ops.max, as_tensor(x), axis, keepdims)
 
 
+@reduction_shortcut(np.minimum)
 def min(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """Return the least element over `axis`, by default all. NaN spreads."""
     return _extreme(ops.min, as_tensor(x), axis, keepdims)
 
 
@@ -69,29 +75,31 @@ def argmin(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Ten
 
 
 def all(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """Tell whether no element is zero, over `axis` or by default all."""
     x = astype(x, dtypes.bool_, copy=False)
     return ops.all(x, as_axes(axis, x.ndim), keepdims=keepdims)
 
 
 def any(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """Tell whether some element is not zero, over `axis` or by default all."""
     x = astype(x, dtypes.bool_, copy=False)
     return ops.any(x, as_axes(axis, x.ndim), keepdims=keepdims)
 
 
 def count_nonzero(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """Return how many elements are not zero, over `axis` or by default all."""
     return sum(astype(x, dtypes.bool_, copy=False), axis=axis, keepdims=keepdims)
 
 
+@reduction_shortcut(np.add, average=True)
 def mean(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """Return the mean over `axis`, by default all. That of integers is a float32."""
     x = as_float(x)
     return ops.mean(x, as_axes(axis, x.ndim), keepdims=keepdims)
 
 
-sum, mean = reduction_shortcut(np.add, sum), reduction_shortcut(np.add, mean, average=True)
-max, min = reduction_shortcut(np.maximum, max), reduction_shortcut(np.minimum, min)
-
-
 def var(x: Any, /, *, axis: Any = None, correction: float = 0.0, keepdims: bool = False) -> Tensor:
+    """Return the variance over `axis`. The divisor is the count less `correction`."""
     x = as_float(x)
     ops.expect_kind("var", x, "f")
     wide, axes = ops.widened(x), as_axes(axis, x.ndim)
@@ -102,6 +110,7 @@ def var(x: Any, /, *, axis: Any = None, correction: float = 0.0, keepdims: bool 
 
 
 def std(x: Any, /, *, axis: Any = None, correction: float = 0.0, keepdims: bool = False) -> Tensor:
+    """Return the standard deviation over `axis`: the square root of `var`."""
     return ops.sqrt(var(x, axis=axis, correction=correction, keepdims=keepdims))
 
 
@@ -116,18 +125,21 @@ def _running(accumulate: Function, x: Tensor, axis: Any, initial: int | None) ->
 def cumulative_sum(
     x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Tensor:
+    """Return the running sums along an axis, after a zero if `include_initial`."""
     return _running(ops.cumulative_sum, _for_total(x, dtype), axis, 0 if include_initial else None)
 
 
 def cumulative_prod(
     x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Tensor:
+    """Return the running products along an axis, after a one if `include_initial`."""
     return _running(ops.cumulative_prod, _for_total(x, dtype), axis, 1 if include_initial else None)
 
 
 def diff(
     x: Any, /, *, axis: int = -1, n: int = 1, prepend: Any = None, append: Any = None
 ) -> Tensor:
+    """Return the differences of neighbours along an axis, taken `n` times over."""
     if as_int(n, "The order of a difference") < 0:
         raise ShapeError(f"The order of a difference cannot be {n}.")
     x = concat([part for part in (prepend, x, append) if part is not None], axis=axis)

@@ -10,8 +10,7 @@ from opweave import config, dtypes
 from opweave import operations as ops
 from opweave.core import device as devices
 from opweave.core.device import HOST, Device
-from opweave.core.operators import API_VERSIONS, Operand
-from opweave.core.tensor import Tensor
+from opweave.core.tensor import API_VERSIONS, Operand, Tensor
 from opweave.dtypes import DType
 from opweave.errors import DTypeError, suggest
 from opweave.namespace.arguments import as_dtype, as_tensor, on_device, promote, promoted_type
@@ -78,7 +77,7 @@ def can_cast(from_: Any, to: Any, /) -> builtins.bool:
 
 
 def isdtype(dtype: Any, kind: Any) -> builtins.bool:
-    """`kind` is a type, a name such as "integral" or "real floating", or a tuple of these."""
+    """Tell whether a type is of a kind: a type, a name such as "integral", or a tuple of them."""
     if isinstance(kind, tuple):
         return any(isdtype(dtype, each) for each in kind)
     if not isinstance(kind, str):
@@ -89,6 +88,7 @@ def isdtype(dtype: Any, kind: Any) -> builtins.bool:
 
 
 def finfo(type: Any, /) -> FloatInfo:
+    """Return the width, precision and range of a floating type, or of a tensor's."""
     dtype = dtypes.real_part(_type_of(type))
     if dtypes.kind(dtype) != "f":
         raise DTypeError(f"finfo needs a floating type, not {dtypes.name(dtype)}.")
@@ -98,6 +98,7 @@ def finfo(type: Any, /) -> FloatInfo:
 
 
 def iinfo(type: Any, /) -> Any:
+    """Return the width and range of an integer type, or of a tensor's."""
     dtype = _type_of(type)
     if dtype.kind not in "iu":
         raise DTypeError(f"iinfo needs an integer type, not {dtypes.name(dtype)}.")
@@ -108,6 +109,7 @@ class __array_namespace_info__:
     """The standard's inspection object."""
 
     def capabilities(self) -> dict[str, Any]:
+        """Return which of the standard's optional features there are."""
         return {
             "boolean indexing": True,
             "data-dependent shapes": True,
@@ -115,12 +117,15 @@ class __array_namespace_info__:
         }
 
     def default_device(self) -> Device:
+        """Return the device on which tensors are made: the host."""
         return HOST
 
     def devices(self) -> tuple[Device, ...]:
+        """Return the devices that tensors can be on."""
         return tuple(devices.devices())
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
+        """Return the type that each kind of number gets when none is asked for."""
         devices.device(device or HOST)
         return {
             "real floating": dtypes.float32,
@@ -130,5 +135,6 @@ class __array_namespace_info__:
         }
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
+        """Return the standard's types by name, or only those of a `kind` that `isdtype` takes."""
         devices.device(device or HOST)
         return {t.name: t for t in _STANDARD_TYPES if kind is None or isdtype(t, kind)}

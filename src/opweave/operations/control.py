@@ -9,9 +9,9 @@ from contextvars import ContextVar
 from typing import TypeAlias
 
 from opweave import dtypes
-from opweave.core.primitive import context, origin
+from opweave.core.primitive import origin
 from opweave.core.tensor import Tensor, is_concrete
-from opweave.core.trace import Trace
+from opweave.core.trace import Trace, context
 from opweave.core.variable import Variable
 from opweave.errors import DTypeError, NotStaticError, OpweaveError, UnsupportedError
 from opweave.ir import dims

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from opweave import dtypes
-from opweave.core.primitive import context
 from opweave.core.tensor import Tensor, is_concrete
+from opweave.core.trace import context
 from opweave.primitives.gradients import CustomGradient, StopGradient
 
 

@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias, cast
 
 from opweave import dtypes
-from opweave.core.primitive import context
 from opweave.core.tensor import Tensor
-from opweave.core.trace import Trace
+from opweave.core.trace import Trace, context
 from opweave.errors import DTypeError, NotStaticError, ShapeError
 from opweave.ir import dims
 from opweave.ir.dims import Dim

@@ -6,8 +6,9 @@ import numpy as np
 
 from opweave import dtypes
 from opweave.core import known
-from opweave.core.primitive import FromDims, context
+from opweave.core.primitive import FromDims
 from opweave.core.tensor import Tensor, is_concrete
+from opweave.core.trace import context
 from opweave.dtypes import Array, DType
 from opweave.errors import OpweaveError, ShapeError
 from opweave.ir import dims

@@ -7,8 +7,7 @@ import optree
 
 from opweave import dtypes
 from opweave.core.device import Device
-from opweave.core.operators import Operand
-from opweave.core.tensor import Tensor, data_of, placed, tensor_of
+from opweave.core.tensor import Operand, Tensor, data_of, placed, tensor_of
 from opweave.errors import DTypeError, OpweaveError, quoted
 from opweave.namespace.arguments import as_tensor
 

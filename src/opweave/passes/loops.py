@@ -1,7 +1,7 @@
 """Rules that move work out of loops."""
 
-from opweave.core.primitive import context
 from opweave.core.tensor import Call, Tensor, Traced, is_weight_only, producer
+from opweave.core.trace import context
 from opweave.passes.rewrite import rule
 from opweave.primitives.indexing import Gather
 from opweave.primitives.linalg import MatMul

@@ -10,9 +10,9 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from opweave.core.primitive import Const, Primitive, context, origin
+from opweave.core.primitive import Const, Primitive, origin
 from opweave.core.tensor import Tensor, Traced
-from opweave.core.trace import Trace
+from opweave.core.trace import Trace, context
 from opweave.ir.graph import Graph, Node, Value
 from opweave.ir.types import TensorType
 from opweave.primitives.checks import Require

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from opweave.core.operators import operators
 from opweave.core.primitive import Primitive
 from opweave.core.rows import Rows
-from opweave.core.tensor import Tensor
+from opweave.core.tensor import Tensor, operators
 from opweave.dtypes import Array
 from opweave.ir import dims
 from opweave.ir.dims import Shape

@@ -9,10 +9,9 @@ import numpy as np
 
 from opweave import dtypes
 from opweave.core.known import UNKNOWN
-from opweave.core.operators import operators
 from opweave.core.primitive import Primitive
 from opweave.core.rows import Rows
-from opweave.core.tensor import Tensor
+from opweave.core.tensor import Tensor, operators
 from opweave.dtypes import Array, DType
 from opweave.ir import dims
 from opweave.ir.dims import Shape

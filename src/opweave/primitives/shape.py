@@ -6,10 +6,9 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
-from opweave.core.operators import operators
 from opweave.core.primitive import Primitive
 from opweave.core.rows import Rows
-from opweave.core.tensor import Call, Tensor, producer
+from opweave.core.tensor import Call, Tensor, operators, producer
 from opweave.dtypes import Array, DType
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape

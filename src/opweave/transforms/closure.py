@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from opweave.core.device import HOST, Device, common_device
-from opweave.core.primitive import context
 from opweave.core.tensor import Tensor, placed, tensor_of
-from opweave.core.trace import Trace
+from opweave.core.trace import Trace, context
 from opweave.core.variable import Variable, write
 from opweave.ir.graph import Graph, Value
 from opweave.ir.types import TensorType

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from opweave import dtypes
-from opweave.core.primitive import context
 from opweave.core.tensor import Tensor, Traced
-from opweave.core.trace import Trace
+from opweave.core.trace import Trace, context
 from opweave.dtypes import Array
 from opweave.ir.graph import Graph, Node
 from opweave.transforms.closure import captured_by

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from opweave.core.primitive import context
 from opweave.core.tensor import Tensor
-from opweave.core.trace import Trace
+from opweave.core.trace import Trace, context
 from opweave.dtypes import DType
 from opweave.ir.types import TensorType
 from opweave.primitives import elementwise as p

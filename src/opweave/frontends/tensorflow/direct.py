@@ -7,9 +7,8 @@ from typing import Any
 
 import opweave.frontends.tensorflow.lowerings  # noqa: F401
 from opweave import operations as ops
-from opweave.core.operators import Operand
 from opweave.core.primitive import origin
-from opweave.core.tensor import Tensor
+from opweave.core.tensor import Operand, Tensor
 from opweave.core.variable import Variable
 from opweave.errors import OpweaveError, quoted, suggest
 from opweave.formats.graph import ElementType, Endpoint, Function, FunctionRef, Handle, Node

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from opweave.core.primitive import context
 from opweave.core.tensor import Tensor
+from opweave.core.trace import context
 from opweave.core.variable import Variable
 from opweave.errors import DTypeError, NotStaticError
 from opweave.frontends.graph.registry import Ref

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from opweave import operations as ops
 from opweave.core import known
-from opweave.core.primitive import context
 from opweave.core.tensor import Call, Tensor, producer
+from opweave.core.trace import context
 from opweave.errors import ShapeError
 from opweave.frontends.tensorflow import integers
 from opweave.ir import dims

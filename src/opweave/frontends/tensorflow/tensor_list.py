@@ -19,9 +19,8 @@ import numpy as np
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core import known
-from opweave.core.primitive import context
 from opweave.core.tensor import Tensor, is_concrete
-from opweave.core.trace import Trace
+from opweave.core.trace import Trace, context
 from opweave.dtypes import Array, DType
 from opweave.errors import DTypeError, NotStaticError, ShapeError, UnsupportedError
 from opweave.formats.graph import ElementType, Handle

@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 
 import optree
 
-from opweave.core.primitive import Primitive, context
+from opweave.core.primitive import Primitive
 from opweave.core.tensor import Tensor
+from opweave.core.trace import context
 from opweave.frontends.graph.registry import Op, Ref, interceptor
 from opweave.frontends.graph.schemas import find_schema
 from opweave.frontends.tensorflow.lowerings.tables import Table

@@ -8,8 +8,8 @@ import numpy as np
 
 from opweave import dtypes
 from opweave import operations as ops
-from opweave.core.primitive import context
 from opweave.core.tensor import Tensor, is_concrete
+from opweave.core.trace import context
 from opweave.errors import OpweaveError, ShapeError
 from opweave.frontends.graph.registry import lowers
 
