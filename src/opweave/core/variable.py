@@ -17,7 +17,17 @@ import numpy as np
 from opweave import dtypes
 from opweave.core.device import HOST, Device, common_device
 from opweave.core.primitive import context
-from opweave.core.tensor import Data, DeviceTensor, Operand, Tensor, data_of, frozen, operators, placed, tensor_of
+from opweave.core.tensor import (
+    Data,
+    DeviceTensor,
+    Operand,
+    Tensor,
+    data_of,
+    frozen,
+    operators,
+    placed,
+    tensor_of,
+)
 from opweave.core.weight import Weight
 from opweave.dtypes import Array, DType
 from opweave.errors import DTypeError, OpweaveError
@@ -90,6 +100,7 @@ class Variable(Operand):
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return int(self.type.size)
 
     def numpy(self) -> Array:

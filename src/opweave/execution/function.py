@@ -5,7 +5,7 @@ import types
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Generic, TypeVar, cast, overload
 
 import numpy as np
 import optree
@@ -24,11 +24,30 @@ from opweave.execution.signature import Signature
 from opweave.execution.trace_log import TraceLog, name_arguments
 from opweave.operations import asarray
 
+R = TypeVar("R")
 _ARRAYS = (Tensor, np.ndarray, np.generic)
 # An array of one of these types is taken as it is.
 _READY = frozenset(map(np.dtype, "?bhiqBHIQefdFD"))
 
 
+@overload
+def function(
+    python_function: Callable[..., R],
+    /,
+    *,
+    input_signature: Sequence[Any] | None = None,
+    donate_argnums: int | Sequence[int] = (),
+    backend: str = "native",
+    strict: bool = False,
+) -> "Function[R]": ...
+@overload
+def function(
+    *,
+    input_signature: Sequence[Any] | None = None,
+    donate_argnums: int | Sequence[int] = (),
+    backend: str = "native",
+    strict: bool = False,
+) -> Callable[[Callable[..., R]], "Function[R]"]: ...
 def function(
     python_function: Callable[..., Any] | None = None,
     /,
@@ -59,7 +78,7 @@ def function(
     return decorate if python_function is None else decorate(python_function)
 
 
-class Function:
+class Function(Generic[R]):
     """A compiled function. It keeps `python_function` and `input_signature` as they were given.
 
     As a method it is compiled apart for each object, and its arguments are counted without `self`.
@@ -85,7 +104,7 @@ class Function:
         self._log = TraceLog()
 
     @fast_path.with_fast_path
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> R:
         if kwargs or context.trace is not None:
             return self._call(args, kwargs)
         if (dispatcher := self._plain.get(len(args))) is None:
@@ -111,11 +130,11 @@ class Function:
         """Return a line for each of the latest traces, which says why it was needed."""
         return str(self._log)
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+    def __get__(self, instance: Any, owner: type | None = None) -> "Function[R]":
         if instance is None:
             return self
         if not type(instance).__weakrefoffset__:  # A named tuple, say: an argument like any other.
-            return types.MethodType(self, instance)
+            return cast(Any, types.MethodType(self, instance))
         if (method := self._methods.get(id(instance))) is None:
             # What is kept for an object must not keep the object alive.
             weak = _weakly_bound(self.python_function, instance)
@@ -175,13 +194,13 @@ def _weakly_bound(function: Callable[..., Any], instance: Any) -> Callable[..., 
     return functools.wraps(function)(lambda *args, **kwargs: function(reference(), *args, **kwargs))
 
 
-class _Method(Function):
+class _Method(Function[R]):
     """The function compiled for one object, while someone holds it. It shares all its programs."""
 
     def __init__(self, compiled: Function, bound: Callable[..., Any]) -> None:
         vars(self).update(vars(compiled), __wrapped__=bound, python_function=bound)
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+    def __get__(self, instance: Any, owner: type | None = None) -> "Function[R]":
         return self
 
     def _take_fast_call(self, fast_call: FastCall) -> None:

@@ -16,6 +16,7 @@ from opweave.models import arguments, features, tables
 from opweave.models.specs import KernelProfile, TensorSpec
 
 if TYPE_CHECKING:
+    from opweave.core.tensor import Tensor
     from opweave.core.variable import Variable
     from opweave.execution.tracing import Tracing
     from opweave.models.instance import Instance
@@ -36,7 +37,7 @@ class Model:
         ]
 
     @fast_path.with_fast_path
-    def __call__(self, inputs: Any = None, /, **named: Any) -> dict[str, Any]:
+    def __call__(self, inputs: Any = None, /, **named: Any) -> dict[str, Tensor]:
         """Return the outputs by name. Inputs come by keyword, in a mapping or a table, or both.
 
         A lone input may come by position. A model that parses tf.Example also takes its features.
@@ -65,7 +66,7 @@ class Model:
 
     def apply(
         self, weights: Mapping[str, Any], inputs: Any = None, /, **named: Any
-    ) -> dict[str, Any]:
+    ) -> dict[str, Tensor]:
         """Call it with `weights` standing in for the variables of those names. No state changes."""
         if not isinstance(weights, Mapping):
             raise OpweaveError("Weights go by name: model.apply({name: tensor}, inputs).")

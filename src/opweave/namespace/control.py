@@ -1,7 +1,7 @@
 """Branches and loops over tensors nested in tuples, lists and dicts, eager or traced."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import optree
 
@@ -10,6 +10,8 @@ from opweave.core.tensor import Tensor
 from opweave.errors import DTypeError, OpweaveError
 from opweave.namespace.arguments import as_size, as_tensor, promote
 from opweave.operations.scan import scan as flat_scan
+
+R = TypeVar("R")
 
 
 class _Nest:
@@ -48,8 +50,8 @@ def _show(structure: optree.PyTreeSpec) -> str:
 
 
 def cond(
-    predicate: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], /, *operands: Any
-) -> Any:
+    predicate: Any, if_true: Callable[..., R], if_false: Callable[..., R], /, *operands: Any
+) -> R:
     """Return `if_true(*operands)` or `if_false(*operands)`. Only the one chosen runs."""
     results = _Nest("The results of the branches")
     return results.unflatten(

@@ -97,7 +97,7 @@ def finfo(type: Any, /) -> FloatInfo:
     return FloatInfo(info.bits, *limits, dtype)
 
 
-def iinfo(type: Any, /) -> Any:
+def iinfo(type: Any, /) -> "np.iinfo[Any]":
     """Return the width and range of an integer type, or of a tensor's."""
     dtype = _type_of(type)
     if dtype.kind not in "iu":

@@ -41,6 +41,7 @@ class ParallelDevice:
 
     @property
     def components(self) -> tuple[Device, ...]:
+        """The devices that it spans, in order."""
         return self._devices
 
     def pack(self, values: Sequence[Any], /) -> Any:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import optree
 
@@ -24,8 +24,10 @@ from opweave.transforms.gradient_sums import summed_to
 from opweave.transforms.replay import Replay
 from opweave.transforms.trees import flatten, per_leaf
 
+R = TypeVar("R")
 
-def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+
+def vmap(function: Callable[..., R], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., R]:
     """Return a function that maps `function` over an axis of its arguments.
 
     `in_axes` and `out_axes` are an axis, None for "not mapped", or such items nested as the

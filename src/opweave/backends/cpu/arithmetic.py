@@ -2,10 +2,11 @@
 
 import operator
 from collections.abc import Callable
+from typing import cast
 
 from opweave import dtypes
 from opweave.backends.cpu import transcendental
-from opweave.backends.cpu.builder import Mutable
+from opweave.backends.cpu.builder import Builder, Mutable
 from opweave.backends.cpu.vectors import Vec, aligned
 from opweave.primitives import elementwise as p
 
@@ -67,7 +68,7 @@ def _floor_divided(x: Vec, y: Vec) -> tuple[Vec, Vec]:
 def _pow(x: Vec, y: Vec) -> Vec:
     if x.dtype.kind == "f":
         return x.library("pow", y)
-    b = x.builder
+    b = cast(Builder, x.builder)
     x, y = aligned(x, y.maximum(0))
     result, square, bits = Mutable(b, x.like(1).spread(x.lanes)), Mutable(b, x), Mutable(b, y)
     for _ in b.range(0, 8 * x.dtype.itemsize):

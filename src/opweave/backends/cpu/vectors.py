@@ -5,15 +5,22 @@ from __future__ import annotations
 import functools
 import struct
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from opweave import dtypes
 from opweave.dtypes import DType
 
-if TYPE_CHECKING:
-    from opweave.backends.cpu.builder import Builder
+
+class Emitter(Protocol):
+    """What a value needs of the `Builder` that made it."""
+
+    module: Any
+
+    def constant(self, value: Any, dtype: DType) -> Vec: ...
+    def pure(self, text: str, dtype: DType, lanes: int, depth: int) -> Vec: ...
+
 
 # bfloat16 is only ever moved or converted, so it is held as its bits.
 _FLOATS = {dtypes.float16: "half", dtypes.float32: "float", dtypes.float64: "double"}
@@ -53,7 +60,7 @@ class Vec:
 
     def __init__(
         self,
-        builder: Builder,
+        builder: Emitter,
         text: str,
         dtype: DType,
         lanes: int,

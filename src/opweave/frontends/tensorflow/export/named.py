@@ -225,6 +225,7 @@ class GraphFunction:
 
     @property
     def name(self) -> str:
+        """Its name in the graph."""
         return self._function.name
 
     def __call__(self, *arguments: Any) -> Any:

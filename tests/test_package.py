@@ -1,5 +1,6 @@
-"""What `import opweave` costs, and what editors and type checkers learn of its names."""
+"""What importing the package costs, and what editors learn of it. See typing_example.py too."""
 
+import graphlib
 import inspect
 import re
 import runpy
@@ -9,6 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
+import grimp
 import pytest
 
 import opweave as ow
@@ -67,3 +69,11 @@ def test_every_public_callable_has_a_docstring():
     texts = {name: inspect.getdoc(value) or "" for name, value in found.items()}
     missing = [name for name, text in texts.items() if re.match(r"$|\w+\(.*\)$", text)]
     assert not missing, " ".join(missing)
+
+
+def test_no_module_imports_itself_by_way_of_others():
+    """Imports inside functions count, and so do those for type checkers alone."""
+    graph = grimp.build_graph("opweave", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(imports) > 300
+    graphlib.TopologicalSorter(imports).prepare()  # Its error names the cycle.
