@@ -30,6 +30,7 @@ class Output:
 
     @property
     def name(self) -> str:
+        """Its name in the graph, such as `add:0`."""
         return f"{self.endpoint.node}:{self.endpoint.index}"
 
 
