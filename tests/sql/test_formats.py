@@ -187,3 +187,10 @@ def test_a_decimal_s_precision_and_scale_are_ignored_as_by_amazon(ask):
     assert ask("SELECT CAST(a AS DECIMAL(10, 2)) FROM S3Object", "a\n1.005\n") == "1.005\n"
     with pytest.raises(SelectError, match="Only DECIMAL"):
         ask("SELECT CAST(a AS INT(10, 2)) FROM S3Object", "a\n1\n")
+
+
+def test_a_long_record_is_refused_in_a_block_that_could_hold_it(ask, monkeypatch):
+    monkeypatch.setattr("opweave.runtime.pool.size", lambda: 1)
+    data = b"a\n" + b"x" * 1_100_000 + b"\n" + (b"y" * 999 + b"\n") * 17_000
+    with pytest.raises(SelectError, match="longer than"):
+        ask("SELECT COUNT(*) FROM S3Object", data)

@@ -4,24 +4,37 @@ import csv
 import io
 import json
 import random
+import re
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
 from opweave.runtime.compiler import compile_object
 from opweave.runtime.machine import Machine
-from opweave.sql.columns import FIELD
-from opweave.sql.readers import blocks
+from opweave.sql.columns import until_fault
+from opweave.sql.readers import blocks, csv_input
+from opweave.sql.readers.csv_dialect import Dialect
 from opweave.sql.readers.scanning import code
 from opweave.sql.readers.scanning.fields import of_csv, of_json
-from opweave.sql.request import JsonInput, JsonOutput, SelectError
+from opweave.sql.request import CsvInput, JsonInput, JsonOutput, SelectError
 
 WORDS = ["", "a", "São", "12", "x" * 70, " ", "a,b", '"', 'say "no"', "two\nlines", '""', ","]
 VALUES = [0, -7, 2.5, -1e-7, 1e22, "", "é", "y" * 40, "a}, {b", True, False, None]
 
 
-def columns_of(found):
-    count = found.step // found.span
-    return [found.column(number, FIELD).to_pylist() for number in range(count)]
+def scan(text, **options):
+    return of_csv(bytearray(text.encode()), Dialect(CsvInput(comments=""), **options))
+
+
+def rows_of(records):
+    rows = [[] for _ in records.fields.firsts]
+    for place in range(records.most):
+        reaching = np.flatnonzero(records.widths() > place)
+        texts = records.fields.take(reaching).texts(place).to_pylist()
+        for row, text in zip(reaching, texts, strict=True):
+            rows[row].append(text)
+    return rows
 
 
 def damaged(rng, text, extras):
@@ -50,19 +63,78 @@ def test_regular_csv_is_never_declined(end):
     rng = random.Random(0)
     for _ in range(300):
         rows, text = some_csv(rng, end)
-        found = of_csv(bytearray(text.encode()), b",", b'"')
-        assert list(map(list, zip(*columns_of(found), strict=True))) == rows
+        assert rows_of(scan(text)) == rows
 
 
-def test_damaged_csv_is_declined_unless_it_is_still_regular():
+def test_damaged_csv_is_read_as_python_reads_it():
     rng, taken = random.Random(1), 0
-    for _ in range(2000):
+    for _ in range(1000):
         text = damaged(rng, some_csv(rng, "\n")[1], ["", '"', ",", "\n", "z", "\0"])
-        if found := of_csv(bytearray(text.encode()), b",", b'"'):
+        if found := scan(text):
             taken += 1
-            wanted = list(csv.reader(io.StringIO(text), strict=True))
-            assert list(map(list, zip(*columns_of(found), strict=True))) == wanted
-    assert 100 < taken < 1900
+            assert rows_of(found) == list(filter(None, csv.reader(io.StringIO(text))))
+    assert taken > 800
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("is_lenient", [False, True])
+def test_any_text_is_read_as_the_dialect_defines(end, is_lenient):
+    rng, taken = random.Random(3), 0
+    dialect = Dialect(CsvInput(record_delimiter=end, comments=""), is_lenient, is_lenient)
+    for _ in range(700):
+        text = "".join(rng.choices([*'aé,,""  \t\r', end, end, "b" * 20], k=rng.randrange(1, 60)))
+        block = bytearray(text.encode())
+        wanted, fault = until_fault(fields for fields, _ in dialect.records(block))
+        if not fault and text.endswith(end):
+            assert dialect.cut(block + b"a") == len(block)
+        if found := of_csv(block, dialect):
+            taken += 1
+            assert (rows_of(found), None) == (wanted, fault), text
+        else:
+            assert block == text.encode() and (fault or not wanted or text.endswith("\r"))
+    assert taken > 300
+
+
+def test_only_utf8_is_taken():
+    rng = random.Random(4)
+    characters = [chr(code).encode() for code in (0x41, 0x80, 0x7FF, 0x800, 0xD7FF, 0x10FFFF)]
+    extras = [bytes([byte]) for byte in b"\x80\x8f\x90\x9f\xa0\xbf\xc1\xc2\xe0\xed\xf0\xf4\xf5"]
+    for _ in range(4000):
+        whole = b"a" * rng.randrange(55, 65) + b"".join(rng.choices(characters, k=3))
+        place = rng.randrange(55, len(whole))
+        data = whole[:place] + rng.choice([b"", *extras]) + whole[place + rng.randrange(2) :]
+        is_valid = data.decode(errors="ignore").encode() == data
+        assert bool(of_csv(bytearray(data), Dialect(CsvInput()))) == is_valid, data
+
+
+def test_numbers_are_converted_exactly_or_declined():
+    rng = random.Random(5)
+    for _ in range(3000):
+        text = "".join(rng.choices("0123456789", k=rng.randrange(1, 21)))
+        text = rng.choice(["", "-"]) + damaged(rng, text, ["", "", ".", ".", "..", *"/:e -é"])
+        fields = scan(rng.choice(["{},9", '"{}",9']).format(text)).fields
+        for kind, form, convert in [
+            ("int64", r"-?\d+", int),
+            ("double", r"-?(\d+\.?\d*|\.\d+)", float),
+        ]:
+            found, is_plain = fields.numbers(0, pa.type_for_alias(kind)), re.fullmatch(form, text)
+            if found is None:
+                assert not is_plain or len(text) > 15, text
+            else:
+                assert is_plain and repr(found[0].as_py()) == repr(convert(text)), text
+
+
+def test_searches_match_python_s():
+    rng = random.Random(6)
+    texts = [
+        "".join(rng.choices("ab,", k=rng.choice([0, 1, 2, 3, 31, 32, 70]))) for _ in range(300)
+    ]
+    fields = scan("".join(f'"{text}",ab\r\n' for text in texts)).fields
+    tests = {(1, 1): str.__eq__, (1, 0): str.startswith, (0, 1): str.endswith}
+    for needle in ["a", "ab", "b,a", "abba", *(text[-32:] for text in texts[:20] if text)]:
+        for anchors, test in {**tests, (0, 0): str.__contains__}.items():
+            found = fields.search(0, [needle.encode()], *anchors)
+            assert found.tolist() == [test(text, needle) for text in texts]
 
 
 def test_json_lines_are_taken_only_if_python_takes_them():
@@ -75,8 +147,8 @@ def test_json_lines_are_taken_only_if_python_takes_them():
             continue
         (found, keys), taken = result, taken + 1
         rows = [json.loads(line) for line in text.removesuffix("\n").split("\n")]
-        for number, (key, column) in enumerate(zip(keys, columns_of(found), strict=True)):
-            pairs = zip(column, found.first_bytes(number), strict=True)
+        for number, key in enumerate(keys):
+            pairs = zip(found.texts(number).to_pylist(), found.first_bytes(number), strict=True)
             got = [field if first == ord('"') else json.loads(field) for field, first in pairs]
             assert got == [row[key] for row in rows]
     assert 200 < taken < 3800
@@ -88,6 +160,12 @@ def test_json_lines_are_taken_only_if_python_takes_them():
         ("SELECT SUM(CAST(b AS INT)), MAX(CAST(c AS FLOAT))", 'a,b,c\n"x,""y",1,2.5\nz,"2",1e3'),
         ("SELECT CAST(b AS INT)", "a,b\n1, 2\n3,0x1F\n"),
         ("SELECT *", 'a,b\r\n"1\r\n2",\r\n,"é"""\r\n'),
+        ("SELECT *", "a,b\n1\n2,3,4\n"),
+        ("SELECT b, a + 1, a / 2, a.x", "a,b\n1\n3,4\n"),
+        ("SELECT SUM(a), MIN(b), AVG(a)", "a,b\n1,2.0\n2,3\n"),
+        ("SELECT a = '', a != 'x', a IN ('x', 'yy'), a LIKE 'y%', b LIKE '%'", "a,b\n,1\nx,\nyy,"),
+        ("SELECT a = 'x', b = 'x'", 'a,b\n"""",x\nx\n'),
+        ("SELECT CASE WHEN a != '' THEN a * 2 END", "a,b\n,1\n4,2\n"),
         ("SELECT COUNT(*)", "a,b\n1,2\n\n3,4\n"),
         ("SELECT s.a, s.b, s.c", '{"a":1,"b":"x","c":true}\n{"a":null,"b":null,"c":false}'),
         ("SELECT s.a", '{"a":1}\n' * 5 + '{"a":"2"}\n'),
@@ -105,7 +183,9 @@ def test_a_large_input_gives_the_answers_of_a_small_one(ask, monkeypatch, sql, d
         except SelectError as error:
             return error.code
 
+    monkeypatch.setattr(csv_input, "_python_budget", 10**9)
     small = answer()
+    monkeypatch.setattr(csv_input, "_python_budget", 0)
     monkeypatch.setattr(blocks, "LARGE_BYTES", 0)
     assert answer() == small
 

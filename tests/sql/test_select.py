@@ -14,6 +14,7 @@ from opweave.models.instance import Instance
 from opweave.models.model import Model
 from opweave.models.specs import Port
 from opweave.sql.evaluation import models
+from opweave.sql.readers import csv_input
 from opweave.sql.writers import tables
 
 TABLE = b"id,b,a\n1,10,1.5\n2,20,2.5\n3,30,\n"
@@ -44,13 +45,14 @@ def test_arguments_bind_by_name_or_position(pair, monkeypatch, args):
 
 
 def test_a_null_argument_gives_null(pair):
-    found = select("SELECT m(NULLIF(a, ''), b) AS y FROM S3Object WHERE id > 1", models=pair)
+    with pytest.warns(UserWarning, match="NULL"):
+        found = select("SELECT m(NULLIF(a, ''), b) AS y FROM S3Object WHERE id > 1", models=pair)
     assert found == {"y": [{"less": -17.5, "more": 22.5}, None]}
 
 
 @pytest.mark.parametrize(
     ("call", "words"),
-    [("m(b, id)", "AS"), ("m(a, b).most", "no output"), ("m(a, b)", "record 3"), ("m(a)", "'b'")],
+    [("m(b, id)", "AS"), ("m(a, b).most", "no output"), ("m(a)", "'b'")],
 )
 def test_bad_calls(pair, call, words):
     with pytest.raises(ow.OpweaveError, match=words):
@@ -96,9 +98,7 @@ def test_a_late_value_that_does_not_fit_is_refused(monkeypatch, last, words):
 @pytest.mark.parametrize(
     ("data", "words", "options"),
     [
-        (b"a;b\n#1;2\n", "--delimiter ';'", {"delimiter": ";"}),
         (b"Title,\na,b\n#1,2\n", "--skip", {"skip": 1}),
-        (b"a,b\r#1,2\r", "--record-delimiter", {"record_delimiter": "\r"}),
         ("a,b\n#1,2\n".encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
     ],
 )
@@ -108,8 +108,111 @@ def test_a_misread_layout_names_the_option_that_reads_it(data, words, options):
     assert select("SELECT * FROM S3Object", data, **options) == {"a": ["#1"], "b": ["2"]}
 
 
-def test_a_line_of_spaces_is_no_row():
-    assert select("SELECT a FROM S3Object", b"a,b\n  \n1,2\n") == {"a": ["1"]}
+CLEAN = 'id,item name,n\n1,tea,3\n2,"cake, large",5\n'
+SAVED = {
+    "semicolons": "id;item name;n\n1;tea;3\n2;cake, large;5\n",
+    "tabs": "id\titem name\tn\n1\ttea\t3\n2\tcake, large\t5\n",
+    "bars": "id|item name|n\n1|tea|3\n2|cake, large|5\n",
+    "CR": CLEAN.replace("\n", "\r"),
+    "CR CR LF": CLEAN.replace("\n", "\r\r\n"),
+    "sep": "\ufeffsep=:\r\nid:item name:n\r\n1:tea:3\r\n2:cake, large:5\r\n",
+    "header spaces": CLEAN.replace("id,item name,n", " id ,item name ,n "),
+    "spaces": 'id, item name, n\n1, tea, 3\n2, "cake, large", 5\n',
+    "spaces in the rows": 'id,item name,n\n1, tea, 3\n2, "cake, large", 5\n',
+    "aligned": 'id , item name     , n\n1  , tea           , 3\n2  , "cake, large" , 5\n',
+    "filler": ",,\n" + CLEAN.replace("3\n", "3\n  \n") + ",,\n, ,\r\n",
+    "last separator": CLEAN.replace("\n", ",\n"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+@pytest.mark.parametrize("budget", [0, 10**9])
+def test_a_file_as_people_save_it_gives_the_clean_file_s_result(monkeypatch, form, budget):
+    monkeypatch.setattr(csv_input, "_python_budget", budget)
+    data = SAVED[form].encode()
+    wanted = {"id": ["1", "2"], "item name": ["tea", "cake, large"], "n": ["3", "5"]}
+    assert select("SELECT * FROM S3Object", data) == wanted
+    sql = """SELECT COUNT(*) c, SUM(n) s FROM S3Object WHERE "item name" != 'tea'"""
+    assert select(sql, data) == {"c": [1], "s": [5]}
+
+
+def test_what_may_be_data_is_kept():
+    assert select("SELECT * FROM S3Object", b"a,b\n1, x\n2,y\n")["b"] == [" x", "y"]
+    assert select("SELECT * FROM S3Object", b"a,b|c|d\n1,x|y|z\n")["b|c|d"] == ["x|y|z"]
+    assert select("SELECT * FROM S3Object", b"a;b\n1;2\n", delimiter=",") == {"a;b": ["1;2"]}
+    assert select('SELECT " b" AS b FROM S3Object', b"a, b\n1,2\n") == {"b": ["2"]}
+    with pytest.raises(ow.OpweaveError, match="decimal point, not a comma"):
+        select("SELECT SUM(b) FROM S3Object", b"a;b\n1;2,5\n")
+
+
+def test_the_server_keeps_amazon_s_rules(ask):
+    assert ask("SELECT * FROM S3Object", "a;b\n1; 2\n") == "1; 2\n"
+    assert ask("SELECT COUNT(*) FROM S3Object", "a,b\n,\n") == "1\n"
+    with pytest.raises(ow.OpweaveError, match="no column 'c'"):
+        ask("SELECT a AS c FROM S3Object WHERE c > 1", "a\n1\n")
+
+
+@pytest.mark.parametrize("budget", [0, 10**9])
+@pytest.mark.parametrize("args", ["s.*", "a * 1 AS a, b", "CAST(a AS FLOAT), b + 0"])
+def test_an_empty_cell_gives_its_row_null_and_is_counted(pair, monkeypatch, args, budget):
+    monkeypatch.setattr(csv_input, "_python_budget", budget)
+    with pytest.warns(UserWarning, match="NULL from 'm'.*: 2"):
+        found = select(f"SELECT m({args}).more y FROM S3Object s", TABLE + b"4,40, \n", models=pair)
+    assert found == {"y": [11.5, 22.5, None, None]}
+
+
+def test_a_json_number_in_quotes_is_compared_as_a_number():
+    lines = b'{"n":"5"}\n{"n":3}\n{"n":"2.5"}\n{"n":"many"}\n'
+    for condition, wanted in [("n > 4", 1), ("NOT n > 4", 2), ("n IN (3, 5)", 2)]:
+        with pytest.warns(UserWarning, match="compared with a number.*: 1"):
+            found = select(
+                f"SELECT COUNT(*) c FROM S3Object WHERE {condition}", lines, format="jsonl"
+            )
+        assert found == {"c": [wanted]}
+
+
+@pytest.mark.parametrize("budget", [0, 10**9])
+def test_a_star_beside_a_score_that_where_names(pair, monkeypatch, budget):
+    monkeypatch.setattr(csv_input, "_python_budget", budget)
+    sql = "SELECT s.*, m(s.*) AS y, b * 2 AS id FROM S3Object s WHERE id < 3 AND y.more > 20"
+    score = {"less": -17.5, "more": 22.5}
+    assert select(sql, models=pair) == {
+        "id": ["2"],
+        "b": ["20"],
+        "a": ["2.5"],
+        "y": [score],
+        "id_": [40],
+    }
+
+
+def test_a_column_comes_before_an_alias_in_each_row():
+    lines = b'{"a":1,"n":9}\n{"a":2}\n{"a":9}\n{"a":9,"n":0}\n'
+    sql = "SELECT a + 0 AS n FROM S3Object WHERE n > 5"
+    assert select(sql, lines, format="jsonl") == {"n": [1, 9]}
+
+
+def test_base64_objects_are_bytes():
+    def length(x):
+        return [ow.raw.StringLength(x)]
+
+    texts, sizes = ow.TensorSpec(object, (None,)), ow.TensorSpec(np.int32, (None,))
+    given = {"m": model(length, {"x": texts}, {"y": sizes})}
+    sql, lines = "SELECT m(s.*) y FROM S3Object s", b'{"x":{"b64":"//79"}}\n{"x":"ab"}\n'
+    assert select(sql, lines, format="jsonl", models=given) == {"y": [3, 2]}
+    with pytest.raises(ow.OpweaveError, match="base64"):
+        select(sql, b'{"x":{"b64":"!"}}', format="jsonl", models=given)
+
+
+@pytest.mark.parametrize("is_nullable", [False, True])
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+def test_plain_parquet_pages_are_read_as_arrow_reads_them(is_nullable, version):
+    numbers = np.random.default_rng(0).integers(-999, 999, 3000)
+    arrays = {kind: pa.array(numbers.astype(kind)) for kind in ("f4", "f8", "i4", "i8", "u4")}
+    table = pa.table(arrays, pa.schema((k, x.type, is_nullable) for k, x in arrays.items()))
+    table = table.append_column("holes", pa.array(numbers, mask=numbers > 990))
+    options = {"use_dictionary": ["i4"], "data_page_size": 4000, "write_statistics": is_nullable}
+    pq.write_table(table, file := io.BytesIO(), 2000, data_page_version=version, **options)
+    assert select("SELECT * FROM S3Object", file.getvalue(), format="parquet") == table.to_pydict()
 
 
 def command(*arguments):

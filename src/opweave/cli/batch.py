@@ -49,7 +49,8 @@ def batch(
 ) -> None:
     """Run a model or a query on many files, here or on Ray, and write Parquet."""
     try:
-        with redirect_stdout(sys.stderr):  # Ray prints there when a worker dies.
+        # Ray prints on standard output when a worker dies.
+        with reading.reporting_warnings(), redirect_stdout(sys.stderr):
             outcomes = run_batch(
                 work,
                 inputs,

@@ -1,10 +1,24 @@
 """The options that describe a table, for the commands that read one."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 from typer import Option
 
+from opweave.cli.terminal import report
+from opweave.sql.request import InputWarning
+
 _ESCAPES = {"\\t": "\t", "\\r": "\r", "\\n": "\n", "\\r\\n": "\r\n"}
+
+
+@contextmanager
+def reporting_warnings() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", InputWarning)
+        warnings.showwarning = lambda message, *_, **__: report(f"warning: {message}")
+        yield
 
 
 def _unescaped(text: str | None) -> str | None:

@@ -64,7 +64,7 @@ def select(
     where, models = sys.stdin.buffer if source == "-" else source, options.load_models(model)
     # Records that stream to the terminal would tear the bar.
     has_bar = sys.stderr.isatty() and bool(output or to == "table" or not sys.stdout.isatty())
-    with select_output.progress_bar(has_bar) as advance:
+    with reading.reporting_warnings(), select_output.progress_bar(has_bar) as advance:
         results = files.run(sql, where, models, layout, advance)
         if to != "table":
             select_output.write(results, to, output)

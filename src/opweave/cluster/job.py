@@ -87,7 +87,7 @@ class Job(NamedTuple):
 
     def plan(self, models: Mapping[str, Model]) -> Plan:
         """Find the faults that every file would have."""
-        plan = analyse(parse(self.query(models)), models, has_columns=True)
+        plan = analyse(parse(self.query(models)), models, has_columns=True, is_lenient=True)
         for name, count in Counter(plan.names).items():
             if count > 1:
                 message = f"Two columns would be called {name!r}. Rename one with AS in a query."

@@ -4,7 +4,7 @@ The rows and the record that they are done are one file, so one rename commits b
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,6 +36,7 @@ class Part(NamedTuple):
     rows: int
     schema: pa.Schema
     stored_schema: pa.Schema
+    notes: dict[str, int]
 
 
 def places(folder: Path, stem: str) -> tuple[Path, Path]:
@@ -48,10 +49,16 @@ def write(
     origin: Origin,
     rows: pa.RecordBatchReader | None = None,
     totals: Sequence[Partial] = (),
+    notes: Mapping[str, int] | None = None,
 ) -> None:
+    """`notes` may be filled while the rows are read."""
     record = {"origin": origin, "totals": [(size, _plain(value)) for size, value in totals]}
+
+    def footer() -> dict[str, str]:
+        return {_KEY: json.dumps(record | {"notes": notes} if notes else record)}
+
     with replacing(path) as new, new.open("wb") as file:
-        parquet_output.write(rows or pa.table({}).to_reader(), file, {_KEY: json.dumps(record)})
+        parquet_output.write(rows or pa.table({}).to_reader(), file, footer)
 
 
 def read(path: Path) -> Part | None:
@@ -62,7 +69,8 @@ def read(path: Path) -> Part | None:
             totals = [Partial(size, _number(value)) for size, value in record["totals"]]
             stored = file.schema_arrow.remove_metadata()
             origin, rows = Origin(*record["origin"]), file.metadata.num_rows
-            return Part(path, origin, totals, rows, _known_types(file), stored)
+            notes = record.get("notes", {})
+            return Part(path, origin, totals, rows, _known_types(file), stored, notes)
     except (OSError, pa.ArrowException, KeyError, TypeError, ValueError):
         return None
 

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -15,7 +16,7 @@ from opweave.cluster.parts import Origin, Part
 from opweave.cluster.report import BatchError, Outcome
 from opweave.cluster.sources import Source
 from opweave.cluster.worker import Worker
-from opweave.sql import engine
+from opweave.sql import engine, files
 from opweave.sql.evaluation.analysis import Plan
 from opweave.sql.writers import tables
 
@@ -66,6 +67,7 @@ def run(
             else Outcome(source.path, "failed", error=errors[source.stem])
             for source in sources
         ]
+        files.warn(sum((Counter(part.notes) for part in found.values()), Counter()))
         if errors:
             raise BatchError(outcomes, has_total)
         if plan and has_total and plan.limit != 0:

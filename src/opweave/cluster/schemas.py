@@ -49,7 +49,7 @@ def _rewrite(part: Part, schema: pa.Schema) -> str | None:
     try:
         with pq.ParquetFile(part.path) as file:
             rows = pa.RecordBatchReader.from_batches(schema, map(widened, file.iter_batches()))
-            parts.write(part.path, part.origin, rows)
+            parts.write(part.path, part.origin, rows, notes=part.notes)
     except OpweaveError as error:
         return str(error)
     return None

@@ -38,16 +38,17 @@ class Worker:
 
     def __call__(self, source: Source) -> str | None:
         """Write the file's part, or say why not. To do so twice is to do so once."""
+        notes: dict[str, int] = {}
         try:
-            with closing(self._results(source.path)) as results:
-                self._write(source, results)
+            with closing(self._results(source.path, notes)) as results:
+                self._write(source, results, notes)
         except (OpweaveError, OSError, pa.ArrowException) as error:
             return str(error)
         except MemoryError:
             return "There is not enough memory."
         return None
 
-    def _results(self, path: Path) -> tables.Results:
+    def _results(self, path: Path, notes: dict[str, int]) -> tables.Results:
         job = self.job
         # A result must not depend on which files this worker happened to get before.
         for model in self.models.values():
@@ -61,18 +62,20 @@ class Worker:
         if job.sql is None and arrays.is_array_file(path) and not job.reading.format:
             return arrays.score(self.models[MODEL], path, job.keep)
         sql = job.query(self.models, path)
-        return files.run(sql, path, self.models, job.reading, is_share=True)
+        return files.run(sql, path, self.models, job.reading, is_share=True, tell=notes.update)
 
-    def _write(self, source: Source, results: tables.Results) -> None:
+    def _write(self, source: Source, results: tables.Results, notes: dict[str, int]) -> None:
         visible, hidden = parts.places(self.folder, source.stem)
         first = next((rows for rows in results if rows.size), None)
         if first is None:
-            parts.write(hidden, self.origin(source))
+            parts.write(hidden, self.origin(source), notes=notes)
         elif first.names == ():
             totals: list[Partial] = [total for (total,) in first.columns]
-            parts.write(hidden, self.origin(source), totals=totals)
+            results.close()
+            parts.write(hidden, self.origin(source), totals=totals, notes=notes)
         else:
-            parts.write(visible, self.origin(source), tables.reader(_joined(first, results)))
+            rows = tables.reader(_joined(first, results))
+            parts.write(visible, self.origin(source), rows, notes=notes)
 
 
 def _joined(first: engine.Rows, rest: tables.Results) -> tables.Results:

@@ -5,6 +5,7 @@ for every row. In an array a null is NULL, never MISSING.
 """
 
 import datetime
+from collections import Counter
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from itertools import repeat
@@ -17,7 +18,7 @@ import pyarrow.compute as pc
 from opweave.dtypes import Array
 from opweave.sql import timestamps, values
 from opweave.sql.request import SelectError
-from opweave.sql.syntax import Key, Literal, Node, Step, Steps
+from opweave.sql.syntax import Call, Key, Literal, Node, Step, Steps
 from opweave.sql.values import MISSING, Field
 
 Column: TypeAlias = Any
@@ -32,7 +33,8 @@ class Batch:
     """Rows whose columns are fetched when first needed. `known` has those of expressions so far.
 
     `fault` is what stopped the reader just after these rows. With `is_large`, the input that they
-    come from is long enough to repay a compile.
+    come from is long enough to repay a compile. With `is_lenient`, it is a person's file. `notes`
+    counts what that person should be told of.
     """
 
     def __init__(
@@ -45,6 +47,8 @@ class Batch:
         self.size, self.fetch, self.fault, self._parent = size, fetch, fault, parent
         self.is_large: bool = parent is not None and parent[0].is_large
         self.check_cancel: Callable[[], None] = parent[0].check_cancel if parent else lambda: None
+        self.is_lenient: bool = parent is not None and parent[0].is_lenient
+        self.notes: Counter[str] = parent[0].notes if parent else Counter()
         self.known: dict[Node, Column] = {}
 
     @classmethod
@@ -56,6 +60,10 @@ class Batch:
         if len(rows) == self.size:
             return self
         return Batch(len(rows), lambda steps: take(self.fetch(steps), rows), parent=(self, rows))
+
+    def test(self, node: Call) -> Column | None:
+        """Return a condition's column, if the reader can tell it without fetching any."""
+        return None
 
     def recall(self, node: Node) -> Column | None:
         """Return an expression's column if this batch, or one that it is part of, has it."""

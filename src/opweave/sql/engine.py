@@ -45,6 +45,7 @@ class _Outcome(NamedTuple):
     results: list[Any]
     records: int
     fault: SelectError | None
+    notes: Mapping[str, int] = {}
 
 
 def run(
@@ -59,7 +60,8 @@ def run(
 
     If the input `is_share` of several, a query that aggregates gives a row of `Partial`s.
     """
-    plan = analyse(parse(sql), models, has_columns=not isinstance(settings, JsonInput))
+    has_columns = not isinstance(settings, JsonInput)
+    plan = analyse(parse(sql), models, has_columns, is_lenient=source.person is not None)
     if isinstance(settings, CsvInput):
         pieces = csv_input.read(source, settings, plan)
     elif isinstance(settings, JsonInput):
@@ -106,6 +108,7 @@ class _Run:
             for outcome in outcomes:
                 self._source.check_cancel()
                 self._source.state.check()
+                self._source.notes.update(outcome.notes)
                 for result in outcome.results:
                     if plan.aggregates:
                         totals = merged(plan, totals, result)
@@ -155,8 +158,9 @@ class _Run:
             return _Outcome([], 0, error)
         batch.is_large = is_large and self._plan.size <= _MAX_COMPILED_CALLS
         batch.check_cancel = self._source.check_cancel
+        batch.is_lenient = self._source.person is not None
         outcome = _bisect(self._evaluate, batch)
-        return outcome if outcome.fault else outcome._replace(fault=batch.fault)
+        return outcome._replace(fault=outcome.fault or batch.fault, notes=batch.notes)
 
     def _evaluate(self, batch: Batch) -> Any:
         plan = self._plan

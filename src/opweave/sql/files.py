@@ -2,9 +2,10 @@
 
 import io
 import os
+import re
 import shutil
-import statistics
 import tempfile
+import warnings
 from collections.abc import Callable, Generator, Mapping
 from contextlib import ExitStack, closing
 from pathlib import PurePath
@@ -15,10 +16,16 @@ import pyarrow as pa
 from opweave.errors import FormatError, OpweaveError, quoted
 from opweave.frontends.loading import load
 from opweave.models.model import Model
-from opweave.sql import columns, engine, settings, values
-from opweave.sql.readers.blocks import Source
-from opweave.sql.readers.csv_dialect import Dialect
-from opweave.sql.request import CsvInput, InputFormat, JsonInput, ParquetInput, SelectError
+from opweave.sql import engine, settings
+from opweave.sql.readers.blocks import Person, Source
+from opweave.sql.request import (
+    CsvInput,
+    InputFormat,
+    InputWarning,
+    JsonInput,
+    ParquetInput,
+    SelectError,
+)
 
 FORMATS = ("csv", "tsv", "json", "jsonl", "parquet")
 _SYNONYMS = {"ndjson": "jsonl", "pq": "parquet", "tab": "tsv"}
@@ -54,6 +61,11 @@ def format_of(name: str) -> str | None:
     return suffix if suffix in FORMATS else _SYNONYMS.get(suffix)
 
 
+def warn(notes: Mapping[str, int]) -> None:
+    for what, count in notes.items():
+        warnings.warn(f"{what}: {count:,}.", InputWarning, stacklevel=2)
+
+
 def run(
     sql: str,
     where: Any,
@@ -62,8 +74,12 @@ def run(
     progress: Callable[[int, int | None], None] = lambda done, total: None,
     *,
     is_share: bool = False,
+    tell: Callable[[Mapping[str, int]], None] = warn,
 ) -> Generator[engine.Rows, None, None]:
-    """Nothing happens until the first result is asked for. `progress` gets counts of bytes."""
+    """Nothing happens until the first result is asked for.
+
+    `progress` gets counts of bytes. At the end, `tell` gets those of what was amiss in the input.
+    """
     is_path = isinstance(where, str | os.PathLike)
     if not isinstance(sql, str) or not (is_path or hasattr(where, "readinto")):
         raise OpweaveError("select takes SQL text, and a path, an s3:// URL or a binary file.")
@@ -76,20 +92,19 @@ def run(
             pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(pipe, file)
         source = Source(file, _size(file), compression, encoding=_encoding(reading.encoding))
-        source.skipped_lines, source.suits_a_person = reading.skip or 0, True
-        source.check_header = lambda *found: _check_layout(reading, *found)
+        source.person = Person(reading.skip, gives_delimiter=reading.delimiter is not None)
         try:
             results = engine.run(sql, source, form, loaded, is_share=is_share)
             for rows in stack.enter_context(closing(results)):
                 progress(source.scanned, source.size)
                 yield rows
         except SelectError as error:
-            advice = _ADVICE.get(error.code) if not isinstance(form, ParquetInput) else None
-            if error.code == "JSONParsingError" and form == JsonInput("LINES"):
-                advice = "If a value may span lines, pass --format json."
-            raise SelectError(
-                error.code, "\n".join(filter(None, [error.message, advice]))
-            ) from None
+            lines = filter(None, [error.message, _advice(error, form)])
+            raise SelectError(error.code, "\n".join(lines)) from None
+        except GeneratorExit:
+            tell(+source.notes)
+            raise
+        tell(+source.notes)
 
 
 def _input_format(name: str, reading: Reading, is_path: bool) -> tuple[InputFormat, str]:
@@ -152,35 +167,9 @@ def _size(file: Any) -> int | None:
     return end
 
 
-def _check_layout(reading: Reading, header: list[str], dialect: Dialect, sample: bytearray) -> None:
-    """Refuse a header that would be read without a fault, yet is hardly what was meant."""
-    line = dialect.separator.decode().join(header)
-    if "\0" in line:
-        raise SelectError("InvalidTextEncoding", "The header has NUL bytes, so it is not UTF-8.")
-    if "\r" in line and b"\n" not in sample and reading.record_delimiter == "\n":
-        raise FormatError("The lines end with CR alone. Pass --record-delimiter '\\r'.")
-    if line.lower().startswith("sep=") and reading.skip is None:
-        mark = line[4:5]
-        raise FormatError(f"The first line names a delimiter. Pass --skip 1 --delimiter {mark!r}.")
-    if len(header) == 1 and reading.delimiter is None:
-        for mark in (mark for mark in ";\t|," if mark in line):
-            raise FormatError(
-                f"The header is the single column {values.shown(line)}. Pass --delimiter {mark!r}, "
-                f"or --delimiter {dialect.separator.decode()!r} if that is right."
-            )
-    records, _ = columns.until_fault(dialect.records(sample[: dialect.cut(sample)]))
-    widths = [_width(fields) for fields, _ in records]
-    if (
-        header
-        and widths
-        and reading.skip is None
-        and statistics.median_low(widths) > _width(header)
-    ):
-        raise FormatError(
-            f"The first line, {values.shown(line)}, has fewer fields than the lines below it. "
-            "Pass --skip with the number of lines above the header, which may be 0."
-        )
-
-
-def _width(fields: list[Any]) -> int:
-    return max((place for place, field in enumerate(fields, 1) if field), default=0)
+def _advice(error: SelectError, form: InputFormat) -> str | None:
+    if error.code == "JSONParsingError" and form == JsonInput("LINES"):
+        return "If a value may span lines, pass --format json."
+    if error.code == "CastFailed" and re.search(r"'[-+]?[\d.\s\\xa]+,\d", error.message):
+        return "A number has a decimal point, not a comma, and no marks between its thousands."
+    return None if isinstance(form, ParquetInput) else _ADVICE.get(error.code)

@@ -20,6 +20,10 @@ class SelectError(OpweaveError):
         self.code = code
 
 
+class InputWarning(UserWarning):
+    """A query ran to its end, but some of its input was not what it needed."""
+
+
 @dataclass(frozen=True)
 class CsvInput:
     file_header_info: str = "NONE"

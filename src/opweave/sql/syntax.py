@@ -86,6 +86,13 @@ class ModelCall(Node):
     scorer: Any
 
 
+@dataclass(eq=False)
+class Record(Node):
+    """An output row with a member for each argument. One without a name gives all of its own."""
+
+    names: tuple[str | None, ...]
+
+
 class Item(NamedTuple):
     value: Node
     alias: Key | None

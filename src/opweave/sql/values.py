@@ -70,6 +70,10 @@ def is_absent(x: Any) -> bool:
     return x is None or x is MISSING
 
 
+def blank_as_null(x: Any) -> Any:
+    return None if isinstance(x, str) and not x.strip(_BLANKS) else x
+
+
 def is_number(x: Any) -> bool:
     return type(x) in (int, float, Decimal)
 
@@ -101,7 +105,7 @@ def whole_number(digits: str) -> int | Decimal | float:
     return exact if exact.adjusted() < _DECIMALS.prec else float(exact)
 
 
-def _parsed(field: str) -> int | float | None:
+def parsed_number(field: str) -> int | float | None:
     field = field.strip(_BLANKS)
     if _INTEGER.fullmatch(field):
         whole = whole_number(field)
@@ -117,7 +121,7 @@ def number(x: Any) -> Any:
         return x
     if type(x) is not Field:
         raise wrong_type(x, "a number")
-    if (parsed := _parsed(x)) is None:
+    if (parsed := parsed_number(x)) is None:
         raise wrong_type(x, "a number", "CastFailed")
     return parsed
 
@@ -134,7 +138,7 @@ def to_int(x: Any) -> int:
 def to_float(x: Any) -> float:
     if isinstance(x, str) and _FINITE.fullmatch(x.strip(_BLANKS)):
         return float(x)
-    parsed = _parsed(x) if isinstance(x, str) else x
+    parsed = parsed_number(x) if isinstance(x, str) else x
     if not isinstance(parsed, int | float | Decimal):
         raise wrong_type(x, "a FLOAT", "CastFailed")
     return float(parsed)
@@ -253,7 +257,11 @@ def _read_beside(x: Any, other: Any) -> Any:
 
 
 def compare(symbol: str, x: Any, y: Any) -> bool | None:
-    if type(x) is Field and type(y) is Field and None not in (both := (_parsed(x), _parsed(y))):
+    if (
+        type(x) is Field
+        and type(y) is Field
+        and None not in (both := (parsed_number(x), parsed_number(y)))
+    ):
         x, y = both
     x = _read_beside(x, y)
     y = _read_beside(y, x)

@@ -23,6 +23,7 @@ from opweave.sql.syntax import (
     Path,
     Pick,
     Query,
+    Record,
     Steps,
     Wildcard,
     walk,
@@ -35,6 +36,8 @@ _PARTS: dict[str, tuple[str, ...]] = dict.fromkeys(("date_add", "date_diff"), ti
 _PARTS["extract"] = timestamps.PARTS + timestamps.ZONE_PARTS
 _COUNTS = {name: function.counts for name, function in FUNCTIONS.items() if function.counts}
 _COUNTS |= dict.fromkeys(aggregates.NAMES, (1,)) | {"utcnow": (0,)}
+_NUMERIC = {*values.ARITHMETIC, "unary -", "unary +", "cast as int", "cast as float"}
+_NUMERIC |= {"cast as decimal"}
 _BUILT_IN = {*_COUNTS, *_SYNONYMS, "coalesce"}
 
 
@@ -42,11 +45,13 @@ _BUILT_IN = {*_COUNTS, *_SYNONYMS, "coalesce"}
 class Need:
     """What a query does with a column, which tells a reader how early it may convert it.
 
-    A use is "int" or "float" for a CAST, "compared" beside a short number, and otherwise "any".
+    A use is "int" or "float" for a CAST, "compared" beside a short number, "operand" in
+    arithmetic, and otherwise "any". A column that `is_optional` may be an alias instead.
     """
 
     uses: set[str] = field(default_factory=set)
     tells_missing: bool = False
+    is_optional: bool = True
 
 
 @dataclass(frozen=True)
@@ -64,15 +69,29 @@ class Plan:
     calls_models: bool
 
 
-def analyse(query: Query, models: Mapping[str, Model], has_columns: bool) -> Plan:
-    """With `has_columns` a row is always a record, so that a lone name is a column, not the row."""
+def analyse(query: Query, models: Mapping[str, Model], has_columns: bool, is_lenient: bool) -> Plan:
+    """With `has_columns` a row is always a record, so that a lone name is a column, not the row.
+
+    Amazon has neither `*` beside other items nor aliases in WHERE. They are allowed if the query
+    `is_lenient`, and for the sake of a model.
+    """
     resolver = _Resolver(query, models, has_columns)
-    is_star = any(resolver.is_star(item.value) for item in query.items)
-    if is_star and (len(query.items) > 1 or query.items[0].alias):
-        raise SelectError(
-            "ParseAsteriskIsNotAloneInSelectList", "* must stand alone in the select list."
-        )
     items = tuple(resolver.argument(item.value) for item in query.items)
+    names = tuple((_name(item) or Key(f"_{at}")).name for at, item in enumerate(query.items, 1))
+    stars = [resolver.is_star(item.value) for item in query.items]
+    resolver.aliases = [
+        (given.alias, item)
+        for given, item in zip(query.items, items, strict=True)
+        if given.alias and _may_stand_for(given.alias, item, is_lenient)
+    ]
+    if any(is_star and item.alias for is_star, item in zip(stars, query.items, strict=True)):
+        raise SelectError("ParseAsteriskIsNotAloneInSelectList", "* cannot have an alias.")
+    if any(stars) and len(items) > 1:
+        if not is_lenient and not any(isinstance(node, ModelCall) for node in walk(items)):
+            message = "* must stand alone in the select list."
+            raise SelectError("ParseAsteriskIsNotAloneInSelectList", message)
+        members = (None if is_star else name for is_star, name in zip(stars, names, strict=True))
+        items = (Record(tuple(members), args=items),)
     where = resolver.resolve(query.where) if query.where else None
     conditions = [where] if where else []
     found = tuple(node for node in walk(items) if isinstance(node, Aggregate))
@@ -86,9 +105,8 @@ def analyse(query: Query, models: Mapping[str, Model], has_columns: bool) -> Pla
         )
         raise SelectError("UnsupportedSqlStructure", message)
     nodes = list(walk([*items, *conditions]))
-    names = (_name(item) or Key(f"_{at}") for at, item in enumerate(query.items, 1))
     return Plan(
-        names=None if is_star else tuple(key.name for key in names),
+        names=None if any(stars) else names,
         items=items,
         aggregates=found,
         expansion=query.table[2:],
@@ -107,6 +125,16 @@ def _name(item: Item) -> Key | None:
     return item.alias
 
 
+def _may_stand_for(alias: Key, item: Node, is_lenient: bool) -> bool:
+    """In `CAST(n AS INT) AS n`, the name stays the column's, even in a row that lacks it."""
+    nodes = list(walk([item]))
+    if not is_lenient and not any(isinstance(node, ModelCall) for node in nodes):
+        return False
+    keys = [node.steps[0] for node in nodes if isinstance(node, Path) and node.steps]
+    is_own = any(isinstance(key, Key) and key.name.lower() == alias.name.lower() for key in keys)
+    return not is_own and not any(isinstance(node, Aggregate) for node in nodes)
+
+
 def _reads_rows(items: tuple[Node, ...]) -> bool:
     level = set(items)
     while level and not any(isinstance(node, Path) for node in level):
@@ -119,9 +147,11 @@ def _needs(nodes: list[Node], roots: list[Node]) -> dict[Steps, Need]:
     # The output takes a column as an array literal does: whole, and telling MISSING from NULL.
     output = Call("[]", args=tuple(root for root in roots if isinstance(root, Path)))
     for parent in [*nodes, output]:
-        name, use = parent.name if isinstance(parent, Call) else "", "any"
+        name, use = parent.name if isinstance(parent, Call | Aggregate) else "", "any"
         if name in ("cast as int", "cast as float"):
             use = name.removeprefix("cast as ")
+        elif name in (*values.ARITHMETIC, "sum", "avg", "min", "max"):
+            use = "operand"
         elif name in (*_MIRRORED, "in") and all(
             isinstance(arg, Literal) and is_short_number(arg.value) for arg in parent.args[1:]
         ):
@@ -129,7 +159,9 @@ def _needs(nodes: list[Node], roots: list[Node]) -> dict[Steps, Need]:
         for arg in parent.args:
             if isinstance(arg, Path):
                 needs[arg.steps].uses.add(use)
-                needs[arg.steps].tells_missing |= name in ("[]", "is missing")
+                is_whole = isinstance(parent, Record) or name in ("[]", "is missing", "or alias")
+                needs[arg.steps].tells_missing |= is_whole
+                needs[arg.steps].is_optional &= name == "or alias"
     return needs
 
 
@@ -150,6 +182,9 @@ class _Resolver:
         self._now = timestamps.from_epoch(time.time_ns() // 1000, 10**6)
         self._resolved: dict[Node, Node] = {}
         self._shared: dict[object, Node] = {}
+        self._without_blanks: dict[Node, Node] = {}
+        # The items that WHERE may name, by their aliases.
+        self.aliases: list[tuple[Key, Node]] = []
 
     def is_star(self, node: Node) -> bool:
         return isinstance(node, Path) and self._from_row(node.steps) == (Wildcard.MEMBERS,)
@@ -164,7 +199,7 @@ class _Resolver:
                 case Literal(value):
                     found = self._share(node, (type(value), values.text(value)))
                 case Path(steps):
-                    found = self._share(Path(self._from_row(steps)), self._from_row(steps))
+                    found = self._aliased(steps) or self._path(self._from_row(steps))
                 case Pick(steps):
                     found = self._pick(self.resolve(node.args[0]), steps)
                 case Call():
@@ -174,6 +209,33 @@ class _Resolver:
 
     def _share(self, node: Node, detail: object) -> Node:
         return self._shared.setdefault((type(node), detail, node.args), node)
+
+    def _path(self, steps: Steps) -> Node:
+        return self._share(Path(steps), steps)
+
+    def _aliased(self, steps: Steps) -> Node | None:
+        """As in other SQL, a column comes before an alias. The input tells which is meant."""
+        first = steps[0]
+        if not isinstance(first, Key) or self._from_row(steps) != steps:
+            return None
+        for alias, item in self.aliases:
+            if first.matches(alias.name):
+                value = self._pick(item, steps[1:]) if steps[1:] else item
+                args = self._path(steps[:1]), self._path(steps), value
+                return self._share(Call("or alias", args=args), "or alias")
+        return None
+
+    def _blank_as_null(self, node: Node) -> Node:
+        """Let empty fields pass through the arithmetic in a model's argument, as NULL."""
+        if isinstance(node, Call) and node.name in _NUMERIC and node not in self._without_blanks:
+            args = tuple(
+                self._share(Call("blank as null", args=(arg,)), "blank as null")
+                if isinstance(arg, Path)
+                else self._blank_as_null(arg)
+                for arg in node.args
+            )
+            self._without_blanks[node] = self._share(Call(node.name, args=args), node.name)
+        return self._without_blanks.get(node, node)
 
     def _from_row(self, steps: Steps) -> Steps:
         first = steps[0]
@@ -224,7 +286,7 @@ class _Resolver:
             hint = suggest(node.name.lower(), [*self._models, *sorted(_BUILT_IN)])
             message = f"There is no function or model {node.name!r}.{hint}"
             raise SelectError("UnsupportedFunction", message)
-        args = tuple(map(self.argument, node.args))
+        args = tuple(self._blank_as_null(self.argument(arg)) for arg in node.args)
         is_row = [self.is_star(arg) for arg in node.args] == [True]
         names = tuple(map(_name, map(Item, node.args, node.labels)))
         scorer = Scorer(name, self._models[name], None if is_row else names, any(node.labels))

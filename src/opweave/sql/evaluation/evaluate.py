@@ -12,9 +12,11 @@ import pyarrow as pa
 from opweave.dtypes import Array
 from opweave.sql import columns, values
 from opweave.sql.columns import Batch, Column
-from opweave.sql.evaluation import aggregates, functions, kernels, numeric
+from opweave.sql.evaluation import aggregates, functions, kernels, numeric, records
 from opweave.sql.evaluation.aggregates import Partial
-from opweave.sql.syntax import Aggregate, Call, Literal, ModelCall, Node, Path, Pick
+from opweave.sql.syntax import Aggregate, Call, Literal, ModelCall, Node, Path, Pick, Record
+
+_NO_NUMBER = "Strings that were compared with a number, but are none"
 
 
 def evaluate(node: Node, batch: Batch) -> Column:
@@ -30,10 +32,14 @@ def evaluate(node: Node, batch: Batch) -> Column:
     elif isinstance(node, Pick):
         column = columns.pick(evaluate(node.args[0], batch), node.steps)
     elif isinstance(node, ModelCall):
-        column = node.scorer([evaluate(arg, batch) for arg in node.args], batch.size)
+        column = node.scorer([evaluate(arg, batch) for arg in node.args], batch.size, batch.notes)
+    elif isinstance(node, Record):
+        column = records.extended(node.names, [evaluate(x, batch) for x in node.args], batch.size)
     else:
         assert isinstance(node, Call)
-        column = numeric.column(node, batch, evaluate)
+        column = batch.test(node) if node.args else None
+        if column is None:
+            column = numeric.column(node, batch, evaluate)
         if column is None:
             column = _LAZY.get(node.name, _apply)(node, batch)
     batch.known[node] = column
@@ -66,7 +72,30 @@ def _apply(node: Call, batch: Batch) -> Column:
         return Literal(function(*(arg.value for arg in args)))
     if (array := kernels.apply(node.name, args)) is not None:
         return array
+    if batch.is_lenient and node.name in (*values.COMPARISONS, "in"):
+        args = _with_quoted_numbers(node, args, batch)
     return list(map(function, *(columns.each_value(arg, batch.size) for arg in args)))
+
+
+def _with_quoted_numbers(node: Call, args: list[Column], batch: Batch) -> list[Column]:
+    """Where a file's STRING meets a number, read it as one, and count those that are none."""
+    args = list(args)
+    for place, arg in enumerate(node.args):
+        is_field = getattr(args[place], "type", None) == columns.FIELD
+        if not isinstance(arg, Path) or is_field or (place and node.name == "in"):
+            continue
+        cells = columns.to_values(args[place], batch.size)
+        if str not in set(map(type, cells)):
+            continue
+        others = [each for at, each in enumerate(args) if at != place]
+        args[place] = cells = list(cells)
+        beside = zip(*(columns.each_value(each, batch.size) for each in others), strict=True)
+        for row, operands in enumerate(beside):
+            if type(cells[row]) is str and all(map(values.is_number, operands)):
+                number = values.parsed_number(cells[row])
+                cells[row] = cells[row] if number is None else number
+                batch.notes[_NO_NUMBER] += number is None
+    return args
 
 
 def _truth(node: Node, batch: Batch) -> tuple[Array, Array]:
@@ -113,6 +142,21 @@ def _coalesce(node: Call, batch: Batch) -> Column:
     return result
 
 
+def _or_alias(node: Call, batch: Batch) -> Column:
+    """The arguments are a column, a path that starts at it, and what stands in if it is absent."""
+    column, path, item = node.args
+    found = evaluate(column, batch)
+    if isinstance(found, pa.Array):
+        return evaluate(path, batch)
+    is_absent = np.array([x is values.MISSING for x in columns.each_value(found, batch.size)])
+    if is_absent.all():
+        return evaluate(item, batch)
+    result: list[Any] = [None] * batch.size
+    _fill(result, item, batch, np.flatnonzero(is_absent))
+    _fill(result, path, batch, np.flatnonzero(~is_absent))
+    return result
+
+
 def _fill(result: list[Any], node: Node, batch: Batch, rows: Array) -> None:
     """Evaluate for these rows alone."""
     column = columns.to_values(evaluate(node, batch.take(rows)), len(rows))
@@ -121,3 +165,4 @@ def _fill(result: list[Any], node: Node, batch: Batch, rows: Array) -> None:
 
 
 _LAZY = {"and": _logical, "or": _logical, "case": _case, "coalesce": _coalesce}
+_LAZY["or alias"] = _or_alias

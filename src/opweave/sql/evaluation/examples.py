@@ -1,5 +1,6 @@
 """Packing rows into tf.Example records, for a signature that parses those."""
 
+import base64
 from collections.abc import Mapping
 from typing import Any
 
@@ -40,6 +41,12 @@ def converter(dtype: DType) -> Any:
 
 
 def _bytes(x: Any) -> bytes:
+    if isinstance(x, dict) and x.keys() == {"b64"}:  # As in TensorFlow Serving's requests.
+        try:
+            digits = "".join(x["b64"].split())
+            return base64.b64decode(digits + "=" * (-len(digits) % 4), b"-_", validate=True)
+        except (ValueError, AttributeError):
+            raise values.wrong_type(x, "base64", "CastFailed") from None
     return x if isinstance(x, bytes) else values.text(x).encode()
 
 

@@ -100,6 +100,7 @@ FUNCTIONS = {
     "not": _strict(lambda x: not truth(x)),
     "is null": Function(is_absent),
     "is missing": Function(lambda x: x is MISSING),
+    "blank as null": Function(values.blank_as_null),
     "in": Function(_among),
     "like": _strict(_like),
     "[]": Function(lambda *elements: list(elements)),

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -37,6 +38,16 @@ def parse(kind: pa.DataType, array: pa.Array) -> pa.Array | None:
         return array.cast(kind)
     except pa.ArrowInvalid:
         return None
+
+
+def blank_as_null(array: pa.Array) -> pa.Array:
+    if array.type not in TEXTS:
+        return array
+    offsets, data = columns.text_buffers(array)
+    if np.diff(offsets).all() and data.min(initial=0xFF) > ord(" "):
+        return array
+    is_blank = pc.equal(pc.binary_length(pc.ascii_trim(array, " \t")), 0)
+    return pc.if_else(is_blank, pa.scalar(None, array.type), array)
 
 
 def _on_text(kernel: Callable[..., Any]) -> Callable[..., Any]:
@@ -85,6 +96,7 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "cast as float": functools.partial(parse, pa.float64()),
     "cast as string": _on_text(lambda array: array),
     "is null": lambda array: array.is_null(),
+    "blank as null": blank_as_null,
     "in": _among,
     "like": _on_text(lambda array, *pattern: like.pattern(*pattern).matches_each(array)),
     "char_length": _on_text(lambda array: pc.utf8_length(array).cast(pa.int64())),

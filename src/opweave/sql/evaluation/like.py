@@ -19,10 +19,12 @@ _ANY_RUN, _ANY_CHARACTER = ".*", "."
 
 @dataclass(frozen=True)
 class Pattern:
-    """`needle` is set if the pattern only asks whether the text contains it."""
+    """`needle` is set if the pattern asks only for it: anywhere, `at_start`, `at_end` or both."""
 
     expression: str
     needle: bytes
+    at_start: bool
+    at_end: bool
 
     @functools.cached_property
     def _compiled(self) -> Any:
@@ -32,7 +34,7 @@ class Pattern:
         return self._compiled.match(text.encode()) is not None
 
     def matches_each(self, texts: pa.Array) -> pa.Array:
-        if self.needle and not texts.null_count:
+        if self.needle and not (self.at_start or self.at_end or texts.null_count):
             return _contain(texts, self.needle)
         return pc.match_substring_regex(texts, self.expression)
 
@@ -57,8 +59,9 @@ def pattern(text: str, escape: str | None = None) -> Pattern:
             continue
         pieces.append(f"\\x{{{ord(character):x}}}")
         plain += character
-    is_search = len(pieces) == len(plain) + 2 and pieces[0] == pieces[-1] == _ANY_RUN
-    return Pattern(f"(?s)^{''.join(pieces)}$", plain.encode() if is_search else b"")
+    at_start, at_end = pieces[:1] != [_ANY_RUN], pieces[-1:] != [_ANY_RUN]
+    needle = plain if len(pieces) == len(plain) + 2 - at_start - at_end else ""
+    return Pattern(f"(?s)^{''.join(pieces)}$", needle.encode(), at_start, at_end)
 
 
 def _contain(texts: pa.Array, needle: bytes) -> pa.Array:

@@ -1,6 +1,7 @@
 """Model calls: columns to a model's inputs, and its outputs to a column."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -56,7 +57,7 @@ class Scorer:
             raise self._error(f"Pick one of its outputs first: {quoted(outputs)}.")
         return steps
 
-    def __call__(self, args: list[Column], size: int) -> Column:
+    def __call__(self, args: list[Column], size: int, notes: Counter[str]) -> Column:
         binding = self._binding
         if binding is None:
             names, args = columns.spread(args[0])
@@ -64,9 +65,12 @@ class Scorer:
         args = [columns.packed(arg) for arg in args]
         present = np.ones(size, bool)
         if not self._features:  # As with any function, a NULL argument makes the result NULL.
-            for place in {place for places in binding.values() for place in places}:
-                present &= _present(args[place], size)
+            for name, places in binding.items():
+                is_text = self._model.inputs[name].dtype == dtypes.string
+                for place in places:
+                    present &= _present(args[place], size, counts_blanks=is_text)
         rows = np.flatnonzero(present)
+        notes[f"Rows that got NULL from {self._name!r}, as an input was empty"] += size - len(rows)
         if not len(rows):
             return [None] * size
         try:
@@ -139,10 +143,13 @@ def output_columns(model: Model, inputs: dict[str, Array], size: int) -> dict[st
     return {name.removesuffix(":0"): _column(name, y.numpy(), size) for name, y in outputs}
 
 
-def _present(column: Column, size: int) -> Array:
+def _present(column: Column, size: int, counts_blanks: bool) -> Array:
     if isinstance(column, pa.Array):
+        column = column if counts_blanks else kernels.blank_as_null(column)
         return columns.to_numpy(column.is_valid())[0]
-    return np.array([not values.is_absent(x) for x in columns.each_value(column, size)])
+    cells = columns.each_value(column, size)
+    cells = cells if counts_blanks else map(values.blank_as_null, cells)
+    return np.array([not values.is_absent(x) for x in cells])
 
 
 def _cells(column: Column, size: int) -> list[Any]:

@@ -5,12 +5,10 @@ import codecs
 import gzip
 import threading
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-import pyarrow as pa
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from opweave.sql.readers.stability import FileState
 from opweave.sql.request import MAX_RECORD_BYTES, ScanRange, SelectError
@@ -18,8 +16,17 @@ from opweave.sql.request import MAX_RECORD_BYTES, ScanRange, SelectError
 DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {"GZIP": gzip.open, "BZIP2": bz2.open}
 # The first block is short, so that a small LIMIT is answered at once.
 _FIRST_BLOCK = 64 * 1024
+# A block keeps so much room at its end, so that the scanner can pad it without a copy.
+_SPARE_BYTES = 256
 # A query over less than this ends sooner in NumPy than a compile does.
 LARGE_BYTES = 4 * 1024 * 1024
+
+
+class Person(NamedTuple):
+    """What a person said of their file. Unlike S3's rules, those for such a file find the rest."""
+
+    skip: int | None
+    gives_delimiter: bool
 
 
 @dataclass
@@ -32,11 +39,9 @@ class Source:
     scan_range: ScanRange | None = None
     cancel: threading.Event | None = None
     encoding: str | None = None
-    skipped_lines: int = 0
-    # Unlike S3, refuse a name that no Parquet column has, and skip a CSV line of spaces alone.
-    suits_a_person: bool = False
-    # Is given a CSV file's header, its dialect, and some of the text that follows.
-    check_header: Callable[..., None] | None = None
+    person: Person | None = None
+    # How often each thing happened that the reader of the result should be told of.
+    notes: Counter[str] = field(default_factory=Counter)
     scanned: int = 0
     processed: int = 0
 
@@ -68,7 +73,12 @@ class Source:
 
 
 class Blocks:
-    """The text of a source. `offset` is that of the next byte that it will give."""
+    """The text of a source. `offset` is that of the next byte that it will give.
+
+    A block holds up to `scale` of the longest records. Above 1, its parser must check their length.
+    """
+
+    scale = 1
 
     def __init__(self, source: Source) -> None:
         self.source, self.offset, self.ended = source, 0, False
@@ -82,7 +92,8 @@ class Blocks:
 
     def read(self, size: int) -> bytearray:
         """Return `size` bytes, or fewer if the text ends."""
-        block = bytearray(size)
+        block = bytearray(size + _SPARE_BYTES)
+        del block[size:]
         filled = min(size, len(self._pending))
         block[:filled], self._pending = self._pending[:filled], self._pending[filled:]
         while filled < size and (count := self._read_into(memoryview(block)[filled:])):
@@ -90,6 +101,11 @@ class Blocks:
         del block[filled:]
         self.offset, self.ended = self.offset + filled, filled < size
         return block
+
+    def peek(self, size: int) -> bytearray:
+        data = self.read(size)
+        self.unread(data)
+        return data
 
     def unread(self, data: bytes | bytearray) -> None:
         self._pending, self.offset = bytes(data) + self._pending, self.offset - len(data)
@@ -124,7 +140,7 @@ class Blocks:
 
     def records(self, delimiter: bytes, cut: Callable[[bytearray], int]) -> Iterator[bytearray]:
         """Yield blocks. `cut` gives the length of the whole records at the start of some text."""
-        size, most = _FIRST_BLOCK, MAX_RECORD_BYTES + len(delimiter)
+        size, most = _FIRST_BLOCK, self.scale * (MAX_RECORD_BYTES + len(delimiter))
         while block := self.read(size):
             end = len(block) if self.ended else cut(block)
             if not end and size == most:
@@ -180,12 +196,3 @@ def decode(data: bytes | bytearray) -> str:
 def not_utf8(error: UnicodeDecodeError) -> SelectError:
     around = bytes(error.object[max(error.start - 12, 0) : error.end + 4])
     return SelectError("InvalidTextEncoding", f"The input is not UTF-8 text at {around!r}.")
-
-
-def is_utf8(block: bytearray) -> bool:
-    offsets = pa.py_buffer(np.array([0, len(block)], np.int32))
-    try:
-        pa.StringArray.from_buffers(1, offsets, pa.py_buffer(block)).validate(full=True)
-    except pa.ArrowInvalid:
-        return False
-    return True

@@ -3,22 +3,28 @@
 import re
 from collections.abc import Iterator
 
-from opweave.sql.readers.blocks import decode
-from opweave.sql.request import CsvInput, SelectError
+from opweave.sql.readers.blocks import decode, too_long
+from opweave.sql.request import MAX_RECORD_BYTES, CsvInput, SelectError
 from opweave.sql.values import Field, shown
 
 _NEVER = rb"(?!)"
 
 
 class Dialect:
-    def __init__(self, settings: CsvInput) -> None:
+    """If it `trims`, spaces around a field are no part of it, unless they are inside its quotes.
+
+    If it `skips_filler`, a record of nothing but separators, spaces and tabs counts as empty.
+    """
+
+    def __init__(self, settings: CsvInput, trims: bool = False, skips_filler: bool = False) -> None:
+        self.trims, self.skips_filler = trims, skips_filler
         self.separator = settings.field_delimiter.encode()
         self.delimiter = settings.record_delimiter.encode()
         self.quote = settings.quote_character.encode()
         self.comment = settings.comments.encode()
         self._escape = settings.quote_escape_character.encode() or self.quote
-        self.suits_arrow = (
-            self.delimiter in (b"\n", b"\r\n")
+        self.is_plain = (
+            self.delimiter in (b"\n", b"\r\n", b"\r")
             and len(self.separator) == 1 >= len(self.quote)
             and not {self.separator, self.quote} & {b"\r", b"\n", b"\0"}
             and (self._escape == self.quote or not self.quote)
@@ -30,20 +36,21 @@ class Dialect:
         bare = _until(b"%b|%b" % (separator, end), starts + self.separator[:1])
         pair = b"%b(?:%b|%b)|%b%b" % (escape, quote, escape, quote, quote)
         inside = _until(quote, self.quote[:1] + self._escape[:1] + b"\r", pair)
-        field = b"(?:%b%b%b|(?!%b))%b" % (quote, inside, quote, quote, bare)
+        spaces = b" *+" if trims else b""
+        field = b"%b(?:%b%b%b|(?!%b))%b" % (spaces, quote, inside, quote, quote, bare)
         fields = b"%b(?:%b%b)*+" % (field, separator, field)
         remark = comment + _until(end, starts)
         whole = b"(?s)(?:(?>%b|%b)%b)*+" % (remark, fields, end)
         self._whole = re.compile(whole)
         self._record = re.compile(rb"(?s)(?:%b|(%b))(?:%b|\Z)" % (remark, fields, end))
-        self._field = re.compile(b"(?s)(?:%b(%b)%b)?(%b)" % (quote, inside, quote, bare))
+        self._field = re.compile(b"(?s)%b(?:%b(%b)%b)?(%b)" % (spaces, quote, inside, quote, bare))
         self._pair = re.compile(pair)
 
     def cut(self, text: bytearray) -> int:
         """Return the length of the whole records at the start of the text."""
         last = text.rfind(self.delimiter)
         end = last + len(self.delimiter)
-        if last >= 0 and self.suits_arrow and not self.has_comment(text) and self.closes(text, end):
+        if last >= 0 and self.is_plain and not self.has_comment(text) and self.closes(text, end):
             return end
         found = self._whole.match(text)
         return found.end() if found else 0
@@ -54,7 +61,7 @@ class Dialect:
         return text.startswith(self.comment) or self.delimiter + self.comment in text
 
     def closes(self, text: bytearray, end: int) -> bool:
-        """Tell whether `end` lies outside quotes, in a text with no comments that suits Arrow.
+        """Tell whether `end` lies outside quotes, in a plain dialect and with no comments.
 
         An even run of quotes changes nothing. An odd run where a field could start either opens or
         closes one, and after any other none is open, so the search backwards can stop there.
@@ -65,6 +72,8 @@ class Dialect:
             while end and text[end - 1] == text[last]:
                 end -= 1
             if (last - end) % 2 == 0:
+                while self.trims and text.endswith(b" ", 0, end):
+                    end -= 1
                 if end and not text.endswith((self.separator, self.delimiter), 0, end):
                     break
                 is_closed = not is_closed
@@ -77,19 +86,27 @@ class Dialect:
             if not (found := self._record.match(text, place)):
                 start = shown(text[place : place + 100].decode(errors="replace"))
                 raise SelectError("CSVParsingError", f"A quote is never closed in {start}.")
+            if found.end() - place > MAX_RECORD_BYTES + len(self.delimiter):
+                raise too_long("A record")
             place = found.end()
-            if found[1]:
+            if found[1] and not (self.skips_filler and self._is_filler(found[1])):
                 yield self._fields(found[1]), place
             else:
                 decode(found[0])
 
+    def _is_filler(self, record: bytes) -> bool:
+        return not record.replace(self.separator, b"").strip(b" \t")
+
     def _fields(self, record: bytes) -> list[Field]:
         if not self.quote or self.quote not in record:
-            return list(map(Field, decode(record).split(self.separator.decode())))
+            texts = decode(record).split(self.separator.decode())
+            return list(map(Field, (text.strip(" ") for text in texts) if self.trims else texts))
         fields, place = [], 0
         while place <= len(record) and (found := self._field.match(record, place)):
             inside = self._pair.sub(self._unescaped, found[1] or b"")
-            fields.append(Field(decode(inside + found[2])))
+            fields.append(
+                Field(decode(inside + (found[2].rstrip(b" ") if self.trims else found[2])))
+            )
             place = found.end() + len(self.separator)
         return fields
 

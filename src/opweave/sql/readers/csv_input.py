@@ -1,49 +1,53 @@
-"""CSV. `Dialect` parses the blocks that neither the scanner nor Arrow would read as it does."""
+"""CSV. `Dialect` defines how it is read, and parses the blocks that the scanner declines."""
 
-import codecs
 import functools
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
+from opweave.dtypes import Array
 from opweave.errors import suggest
+from opweave.runtime import pool
 from opweave.sql import columns, values
-from opweave.sql.columns import FIELD, Batch, Column, Piece
+from opweave.sql.columns import Batch, Column, Piece
+from opweave.sql.evaluation import like
 from opweave.sql.evaluation.analysis import Plan
-from opweave.sql.readers import blocks
 from opweave.sql.readers.blocks import Blocks, Source
 from opweave.sql.readers.csv_dialect import Dialect
-from opweave.sql.readers.scanning.fields import of_csv
-from opweave.sql.request import CsvInput, SelectError
-from opweave.sql.syntax import Key, Literal, Steps
+from opweave.sql.readers.csv_layout import Layout, find_layout
+from opweave.sql.readers.scanning.fields import Records, of_csv
+from opweave.sql.request import MAX_RECORD_BYTES, CsvInput, SelectError
+from opweave.sql.syntax import Call, Key, Literal, Node, Path, Steps
 from opweave.sql.values import MISSING, Field
 
 _POSITION = re.compile(r"_([0-9]{1,18})")
+_NOWHERE = 2**62
+# Python parses this much in the time that loading the scanner takes.
+_python_budget = 256 * 1024
+# Beyond this, a lookup in a set is quicker than a comparison with each.
+_MAX_CHOICES = 8
 
 
 def read(source: Source, settings: CsvInput, plan: Plan) -> Iterator[Piece]:
     if plan.expansion:
         raise SelectError("InvalidKeyPath", "CSV has no nesting, so FROM cannot have a path.")
-    dialect, text = Dialect(settings), Blocks(source)
-    for _ in range(source.skipped_lines):
-        text.skip_line(dialect.delimiter)
+    text = Blocks(source)
+    layout = find_layout(text, settings) if source.person else Layout(Dialect(settings))
+    dialect = layout.dialect
     header: list[Field] = []
     if settings.file_header_info != "NONE":
         header = _first_record(text, dialect)
         if not header:
             return iter(())
-    if source.check_header:
-        sample = text.read(4096)
-        text.unread(sample)
-        source.check_header(header, dialect, sample)
-    names = list(map(str, header)) if settings.file_header_info == "USE" else []
-    table = _Table(dialect, names, plan, source.suits_a_person and len(names) > 1)
+    names = [name.strip(" ") if source.person else str(name) for name in header]
+    table = _Table(layout, names if settings.file_header_info == "USE" else [], plan)
+    if dialect.is_plain and not plan.calls_models:
+        # Python's work for a block is as much as scanning half a megabyte. Each thread gets eight.
+        text.scale = min(max((source.size or 0) // (8 * pool.size() * MAX_RECORD_BYTES), 1), 4)
     found = text.in_range(dialect.delimiter, dialect.cut)
-    return (functools.partial(table.parse, block, source.is_large) for block in found)
+    return (functools.partial(table.parse, block, source.size or 0) for block in found)
 
 
 def _first_record(text: Blocks, dialect: Dialect) -> list[Field]:
@@ -54,7 +58,7 @@ def _first_record(text: Blocks, dialect: Dialect) -> list[Field]:
     return []
 
 
-def _place(steps: Steps, header: list[str]) -> int:
+def _place(steps: Steps, header: list[str], is_optional: bool) -> int:
     key = steps[0]
     if not isinstance(key, Key):
         raise SelectError("InvalidKeyPath", "A CSV column is named by its header, or as _1, _2.")
@@ -62,123 +66,79 @@ def _place(steps: Steps, header: list[str]) -> int:
         if not int(found[1]):
             raise SelectError("InvalidColumnIndex", "The positions of columns start at _1.")
         return int(found[1]) - 1
-    if (name := values.find_name(key, header)) is None:
+    name = values.find_name(key, header)
+    if name is None and all(each == each.strip(" ") for each in header):
+        name = values.find_name(key._replace(name=key.name.strip(" ")), header)
+    if name is None and not is_optional:
         hint = (
             suggest(key.name, header) if header else " With no header, they are _1, _2 and so on."
         )
         raise SelectError("MissingHeaders", f"There is no column {key.name!r}.{hint}")
-    return header.index(name)
+    return _NOWHERE if name is None else header.index(name)
+
+
+def _repays_the_scanner(block: bytearray, file_size: int) -> bool:
+    global _python_budget
+    _python_budget = -1 if file_size > _python_budget else _python_budget - len(block)
+    return _python_budget < 0
 
 
 class _Table:
-    def __init__(self, dialect: Dialect, header: list[str], plan: Plan, skips_spaces: bool) -> None:
-        self._dialect, self._header, self._skips_spaces = dialect, header, skips_spaces
-        self._takes_rows = () in plan.needs
-        self._places = {steps: _place(steps, header) for steps in plan.needs if steps}
-        self._uses: dict[int, set[str]] = {}
-        for steps, place in self._places.items():
-            uses = plan.needs[steps].uses if len(steps) == 1 and not self._takes_rows else {"any"}
-            self._uses.setdefault(place, set()).update(uses)
+    def __init__(self, layout: Layout, header: list[str], plan: Plan) -> None:
+        self._layout, self._header, self._needs = layout, header, plan.needs
+        self.places = {
+            steps: _place(steps, header, need.is_optional)
+            for steps, need in plan.needs.items()
+            if steps
+        }
 
-    def parse(self, block: bytearray, is_large: bool) -> Batch:
-        if not self._suits_arrow(block):
-            return self._by_dialect(block)
-        scanned = self._by_scanner(block) if is_large else None
-        return scanned or self._by_arrow(block) or self._by_dialect(block)
+    def parse(self, block: bytearray, file_size: int) -> Batch:
+        dialect = self._layout.dialect
+        if _repays_the_scanner(block, file_size) and (records := of_csv(block, dialect)):
+            return _Scanned(self, records)
+        rows, fault = columns.until_fault(fields for fields, _ in dialect.records(block))
+        return Batch(len(rows), functools.partial(self._parsed_column, rows), fault)
 
-    def _types(self, block: bytearray, width: int) -> dict[int, pa.DataType]:
-        """Return the columns to read, each with the type that it may be converted to."""
-        places = range(width) if self._takes_rows else [p for p in self._uses if p < width]
-        return {place: _type(self._uses.get(place, {"any"}), block) for place in places}
-
-    def _by_scanner(self, block: bytearray) -> Batch | None:
-        found = of_csv(block, self._dialect.separator, self._dialect.quote)
-        if found is None:
-            return None
-        try:
-            types = self._types(block, found.step)
-            arrays = {place: found.column(place, kind) for place, kind in types.items()}
-        except pa.ArrowInvalid:
-            return None
-        return self._batch(arrays, found.rows, found.step)
-
-    def _by_arrow(self, block: bytearray) -> Batch | None:
-        first = next(self._dialect.records(block[: self._first_end(block)]), None)
-        width = len(first[0]) if first else len(self._header)
-        if width < (2 if self._skips_spaces else 1):
-            return None
-        typed = self._types(block, width) or {0: FIELD}
-        plain = dict.fromkeys(typed, FIELD)
-        attempts = [typed] if typed == plain else [typed, plain]
-        return next(filter(None, (self._read_as(block, width, each) for each in attempts)), None)
-
-    def _first_end(self, block: bytearray) -> int:
-        """Return the end of the first line, or 0 if that is not a whole record."""
-        end = block.find(b"\n") + 1 or len(block)
-        return end if self._dialect.closes(block, end) else 0
-
-    def _suits_arrow(self, block: bytearray) -> bool:
-        dialect = self._dialect
-        if not dialect.suits_arrow or dialect.has_comment(block):
-            return False
-        # Arrow ends a record at a lone CR or LF too, and drops a byte-order mark from any block.
-        if dialect.delimiter == b"\r\n" or b"\r" in block:
-            data = np.frombuffer(b"".join([b" ", block, b" "]), np.uint8)
-            returns, feeds = data[:-1] == ord("\r"), data[1:] == ord("\n")
-            if (returns != feeds if dialect.delimiter == b"\r\n" else returns > feeds).any():
-                return False
-        is_whole = dialect.closes(block, len(block)) and not block.startswith(codecs.BOM_UTF8)
-        return is_whole and blocks.is_utf8(block)
-
-    def _read_as(self, block: bytearray, width: int, types: dict[int, Any]) -> Batch | None:
-        reading = pyarrow.csv.ReadOptions(
-            use_threads=False, block_size=len(block) + 1, column_names=list(map(str, range(width)))
+    def _parsed_column(self, rows: list[list[Field]], steps: Steps) -> Column:
+        if not steps:
+            names = self._names(max(map(len, rows)))
+            if self._layout.has_blank_end:
+                rows = [row if row[-1] else row[:-1] for row in rows]
+            return [dict(zip(names, row, strict=False)) for row in rows]
+        if (place := self.places[steps]) == _NOWHERE:
+            return Literal(MISSING)
+        return columns.pick(
+            [row[place] if place < len(row) else MISSING for row in rows], steps[1:]
         )
-        parsing = pyarrow.csv.ParseOptions(
-            delimiter=self._dialect.separator.decode(),
-            quote_char=self._dialect.quote.decode() or False,
-            newlines_in_values=True,
-        )
-        converting = pyarrow.csv.ConvertOptions(
-            check_utf8=False,
-            column_types={str(place): kind for place, kind in types.items()},
-            include_columns=list(map(str, types)),
-            null_values=[],
-        )
-        try:
-            table = pyarrow.csv.read_csv(pa.BufferReader(block), reading, parsing, converting)
-        except pa.ArrowInvalid:
-            return None
-        arrays = dict(zip(types, map(columns.whole, table.columns), strict=True))
-        return self._batch(arrays, table.num_rows, width)
 
-    def _batch(self, arrays: dict[int, pa.Array], rows: int, width: int) -> Batch | None:
-        for place, array in arrays.items():
-            is_rounded = array.type == pa.float64() and "compared" in self._uses[place]
-            if is_rounded and not columns.holds_integers_exactly(array):
-                return None
+    def scanned_column(self, records: Records, steps: Steps) -> Column:
+        if not steps:
+            return self._whole_rows(records)
+        place = self.places[steps]
+        if len(steps) > 1 or place >= records.most:
+            return Literal(MISSING)
+        if place >= records.fewest:
+            return _ragged(records, place)
+        kind = _number_type(self._needs[steps].uses)
+        numbers = None if kind is None else records.fields.numbers(place, kind)
+        return records.fields.texts(place) if numbers is None else numbers
 
-        def fetch(steps: Steps) -> Column:
-            if not steps:
-                return pa.StructArray.from_arrays(list(arrays.values()), self._names(width))
-            return columns.pick(arrays.get(self._places[steps], Literal(MISSING)), steps[1:])
-
-        return Batch(rows, fetch)
-
-    def _by_dialect(self, block: bytearray) -> Batch:
-        rows, fault = columns.until_fault(fields for fields, _ in self._dialect.records(block))
-        if self._skips_spaces:
-            rows = [row for row in rows if len(row) > 1 or not row[0].isspace()]
-
-        def fetch(steps: Steps) -> Column:
-            if not steps:
-                names = self._names(max(map(len, rows)))
-                return [dict(zip(names, row, strict=False)) for row in rows]
-            place = self._places[steps]
-            fields = [row[place] if place < len(row) else MISSING for row in rows]
-            return columns.pick(fields, steps[1:])
-
-        return Batch(len(rows), fetch, fault)
+    def _whole_rows(self, records: Records) -> Column:
+        if records.fewest == records.most:
+            arrays = [records.fields.texts(place) for place in range(records.most)]
+            if self._layout.has_blank_end and not columns.text_buffers(arrays[-1])[1].size:
+                arrays.pop()
+            if arrays and not (self._layout.has_blank_end and len(arrays) == records.most):
+                return pa.StructArray.from_arrays(arrays, self._names(len(arrays)))
+        # Column by column, and only the rows that reach so far: one row may be very long.
+        rows: list[list[Field]] = [[] for _ in records.fields.firsts]
+        widths, reaching = records.widths(), np.arange(len(rows))
+        for place in range(records.most):
+            reaching = reaching[widths[reaching] > place]
+            texts = records.fields.take(reaching).texts(place).to_pylist()
+            for row, text in zip(reaching.tolist(), texts, strict=True):
+                rows[row].append(Field(text))
+        return self._parsed_column(rows, ())
 
     def _names(self, width: int) -> list[str]:
         """Name the columns for `*`. One with no header, or with a repeated one, is `_N`."""
@@ -193,13 +153,53 @@ class _Table:
         return list(names)
 
 
-def _type(uses: set[str], block: bytearray) -> pa.DataType:
-    """Return the type that Arrow may convert a column to, with no change to any answer."""
+class _Scanned(Batch):
+    """Rows that are still text. Fields of the rows that a filter drops are never read."""
+
+    def __init__(
+        self, table: _Table, records: Records, parent: tuple[Batch, Array] | None = None
+    ) -> None:
+        fetch = functools.partial(table.scanned_column, records)
+        super().__init__(len(records.fields.firsts), fetch, parent=parent)
+        self._table, self._records = table, records
+
+    def take(self, rows: Array) -> Batch:
+        if len(rows) == self.size:
+            return self
+        return _Scanned(self._table, self._records.take(rows), (self, rows))
+
+    def test(self, node: Call) -> Column | None:
+        subject, *others = node.args
+        if not isinstance(subject, Path) or len(subject.steps) != 1:
+            return None
+        place, search = self._table.places[subject.steps], _search(node.name, others)
+        if search is None or place >= self._records.fewest:
+            return None
+        if (found := self._records.fields.search(place, *search)) is None:
+            return None
+        return columns.from_numpy(~found if node.name == "!=" else found)
+
+
+def _search(name: str, others: list[Node]) -> tuple[list[bytes], bool, bool] | None:
+    """Return the needles of a test on text, and whether they are at its start and its end."""
+    texts = [each.value for each in others if isinstance(each, Literal) and type(each.value) is str]
+    if not 0 < len(texts) == len(others) <= _MAX_CHOICES:
+        return None
+    if name in ("=", "!=", "in"):
+        return [text.encode() for text in texts], True, True
+    if name == "like" and (pattern := like.pattern(*texts)).needle:
+        return [pattern.needle], pattern.at_start, pattern.at_end
+    return None
+
+
+def _ragged(records: Records, place: int) -> list[object]:
+    present = records.widths() > place
+    texts = iter(records.fields.take(np.flatnonzero(present)).texts(place).to_pylist())
+    return [Field(next(texts)) if is_present else MISSING for is_present in present.tolist()]
+
+
+def _number_type(uses: set[str]) -> pa.DataType | None:
+    """Return the type that a column may be converted to, with no change to any answer."""
     if uses <= {"float", "compared"}:
         return pa.float64()
-    # Arrow would read hexadecimal.
-    if uses <= {"int", "compared"} and not any(
-        x[1:] in block and x in block for x in (b"0x", b"0X")
-    ):
-        return pa.int64()
-    return FIELD
+    return pa.int64() if uses <= {"int", "operand", "compared"} else None

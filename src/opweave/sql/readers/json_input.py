@@ -13,6 +13,7 @@ import pyarrow.json
 
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
+from opweave.dtypes import Array
 from opweave.sql import columns, values
 from opweave.sql.columns import Batch, Piece
 from opweave.sql.evaluation.analysis import Need, Plan
@@ -21,7 +22,7 @@ from opweave.sql.readers import blocks
 from opweave.sql.readers.blocks import Blocks, Source
 from opweave.sql.readers.json_document import Document
 from opweave.sql.readers.json_values import decode_value, skip_space
-from opweave.sql.readers.scanning.fields import of_json
+from opweave.sql.readers.scanning.fields import Fields, of_json
 from opweave.sql.request import MAX_RECORD_BYTES, JsonInput
 from opweave.sql.syntax import Key
 
@@ -86,7 +87,7 @@ def _in_columns(block: bytearray, plan: Plan, is_large: bool) -> Batch | None:
 
 
 def _by_scanner(block: bytearray, fields: dict[Any, pa.Field]) -> _Columns | None:
-    if not blocks.is_utf8(block) or not (found := of_json(block)):
+    if not (found := of_json(block)):
         return None
     (scanned, keys), arrays = found, []
     for key, field in fields.items():
@@ -96,8 +97,18 @@ def _by_scanner(block: bytearray, fields: dict[Any, pa.Field]) -> _Columns | Non
         valid = starts != ord("n")
         if starts.tobytes().translate(None, _STARTS[field.type] + b"n"):
             return None
-        arrays.append(scanned.column(number, field.type, None if valid.all() else valid))
-    return scanned.rows, arrays
+        arrays.append(_typed(scanned, number, field.type, None if valid.all() else valid))
+    return len(scanned.firsts), arrays
+
+
+def _typed(scanned: Fields, number: int, kind: pa.DataType, valid: Array | None) -> pa.Array:
+    """Raise `ArrowInvalid` if a valid field is not of this kind."""
+    is_number = valid is None and kind in (pa.int64(), pa.float64())
+    if is_number and (numbers := scanned.numbers(number, kind)) is not None:
+        return numbers
+    texts = scanned.texts(number, valid)
+    texts.slice(0, 16).cast(kind)  # A failing cast is slow, since it goes on to the end.
+    return texts.cast(kind)
 
 
 def _by_arrow(
@@ -138,7 +149,7 @@ def _is_faithful(array: pa.Array, need: Need) -> bool:
         return False
     if array.type != pa.float64() or need.uses == {"float"}:
         return True
-    if "any" not in need.uses:
+    if need.uses.isdisjoint(["any", "operand"]):
         return columns.holds_integers_exactly(array)
     data = columns.to_numpy(array.drop_null())[0]
     return not (data == np.floor(data)).any()

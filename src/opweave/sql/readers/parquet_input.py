@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 from opweave.errors import suggest
 from opweave.sql import columns, values
 from opweave.sql.columns import Batch, Piece
-from opweave.sql.evaluation.analysis import Plan
+from opweave.sql.evaluation.analysis import Need, Plan
+from opweave.sql.readers import parquet_pages
 from opweave.sql.readers.blocks import Source
 from opweave.sql.request import SelectError
 from opweave.sql.syntax import Key, Literal
@@ -68,10 +69,16 @@ class _File:
         source.scanned = source.processed = self._metadata.serialized_size
         keys = [steps[0] if steps else None for steps in plan.needs]
         if not plan.expansion and all(isinstance(key, Key) for key in keys):
-            found = [self._column(key, names) for key in keys if isinstance(key, Key)]
+            needs = zip(keys, plan.needs.values(), strict=True)
+            found = [self._column(key, names, need) for key, need in needs if isinstance(key, Key)]
             names = [name for name in names if name in found]
         paths = enumerate(reader.reader.column_paths)
         self._leaves = [place for place, path in paths if path[0] in names]
+        # The leaves that are whole columns, if all the needed ones are.
+        fields = [field for field in reader.schema_arrow if field.name in names]
+        is_flat = not any(pa.types.is_nested(field.type) for field in fields)
+        is_flat = is_flat and len(fields) == len(self._leaves)
+        self._flat = dict(zip(self._leaves, fields, strict=True)) if is_flat else {}
 
     def _file(self) -> Any:
         """Arrow finds a Python file's size by seeking, without the lock that guards its reads."""
@@ -81,9 +88,9 @@ class _File:
         assert size is not None
         return pa.PythonFile(_Cursor(file, size, self._lock), "r")
 
-    def _column(self, key: Key, names: list[str]) -> str | None:
+    def _column(self, key: Key, names: list[str], need: Need) -> str | None:
         name = values.find_name(key, names)
-        if name is None and self._source.suits_a_person:
+        if name is None and self._source.person and not need.is_optional:
             message = f"There is no column {key.name!r}.{suggest(key.name, names)}"
             raise SelectError("MissingHeaders", message)
         return name
@@ -111,10 +118,10 @@ class _File:
         self._source.processed += size
         rows = min(_BATCH_ROWS, max(group.num_rows * _BATCH_BYTES // max(size, 1), 1))
         if rows >= group.num_rows:
-            yield functools.partial(self._whole_group, number)
+            yield functools.partial(self._whole_group, number, group)
             return
         for batch in self._reader().iter_batches(rows, [number], self._leaves, use_threads=False):
-            yield functools.partial(self._batch, batch, batch.columns)
+            yield functools.partial(self._batch, batch.num_rows, batch.schema.names, batch.columns)
 
     def _reader(self) -> Any:
         """Return a new reader, since one cannot serve two threads."""
@@ -122,16 +129,31 @@ class _File:
         reader.open(self._file(), metadata=self._metadata)
         return reader
 
-    def _whole_group(self, number: int) -> Batch:
+    def _whole_group(self, number: int, group: Any) -> Batch:
         with _explained():
-            table = self._reader().read_row_group(number, self._leaves, use_threads=False)
-            return self._batch(table, list(map(columns.whole, table.columns)))
+            plain = {leaf: self._plain(group, leaf) for leaf in self._flat}
+            others = [leaf for leaf in self._leaves if plain.get(leaf) is None]
+            table = self._reader().read_row_group(number, others, use_threads=False)
+            arrays, names = list(map(columns.whole, table.columns)), table.schema.names
+            if plain:
+                arrays = list((plain | dict(zip(others, arrays, strict=True))).values())
+                names = [field.name for field in self._flat.values()]
+            return self._batch(table.num_rows, names, arrays)
 
-    def _batch(self, table: Any, arrays: list[pa.Array]) -> Batch:
+    def _plain(self, group: Any, leaf: int) -> pa.Array | None:
+        chunk, field = group.column(leaf), self._flat[leaf]
+        start, size = chunk.data_page_offset, chunk.total_compressed_size
+        is_inside = 0 <= start <= start + size <= (self._source.size or 0)
+        if not is_inside or not parquet_pages.is_plain(chunk, field.type):
+            return None
+        data = memoryview(self._file().get_stream(start, size).read_buffer(size)).cast("B")
+        return parquet_pages.read(data, group.num_rows, field.type, field.nullable)
+
+    def _batch(self, rows: int, names: list[str], arrays: list[pa.Array]) -> Batch:
         if not arrays:
-            return Batch(table.num_rows, lambda steps: columns.pick(Literal({}), steps))
+            return Batch(rows, lambda steps: columns.pick(Literal({}), steps))
         arrays = [each.cast(pa.string()) if each.type == columns.FIELD else each for each in arrays]
-        records = pa.StructArray.from_arrays(arrays, table.schema.names)
+        records = pa.StructArray.from_arrays(arrays, names)
         try:
             records.validate(full=True)
         except pa.ArrowInvalid as error:

@@ -1,6 +1,6 @@
 """Writing a result as Parquet."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -12,9 +12,9 @@ _ROW_GROUP_BYTES = 16 * 1024 * 1024
 
 
 def write(
-    reader: pa.RecordBatchReader, file: BinaryIO, footer: Mapping[str, str] | None = None
+    reader: pa.RecordBatchReader, file: BinaryIO, footer: Callable[[], Mapping[str, str]] = dict
 ) -> None:
-    """`footer` is added to the metadata of the file."""
+    """`footer` is called after the last row, and gives more metadata for the file."""
     try:
         with pq.ParquetWriter(file, reader.schema) as writer:
             group, size = [], 0
@@ -26,7 +26,7 @@ def write(
                     group, size = [], 0
             if group:
                 writer.write_table(pa.Table.from_batches(group))
-            if footer:
-                writer.add_key_value_metadata(footer)
+            if metadata := footer():
+                writer.add_key_value_metadata(metadata)
     except pa.ArrowException as error:
         raise OpweaveError(f"The result cannot be written as Parquet: {error}") from None

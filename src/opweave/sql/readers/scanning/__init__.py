@@ -1,5 +1,5 @@
-"""Native scanners for the plainest CSV and JSON Lines, which copy out only the wanted fields.
+"""Native scanners for CSV and for the plainest JSON Lines.
 
-Arrow's readers spend most of their time on fields that a query never looks at. A scanner declines
-any block with something unusual in it, and Arrow or Python then reads that block.
+A scanner marks where each field lies. A column is then converted, searched or copied straight from
+the text, and only for the rows that the query still wants.
 """
