@@ -1,8 +1,10 @@
 """How each engine loads a TensorFlow model and calls it. Each returns a function of no arguments.
 
-ONNX Runtime and LiteRT need a converted copy, which `convert` makes beforehand, untimed.
+ONNX Runtime and LiteRT need a converted copy, and opweave_compiled a compiled one. `convert` makes
+those beforehand, untimed.
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -24,12 +26,24 @@ class Case:
     scratch: Path
 
 
+def _load_options(case):
+    if case.model.is_dir():
+        return {"signature": case.signature}
+    is_graph = case.model.suffix in (".pb", ".pbtxt")
+    return {"inputs": list(case.inputs), "outputs": case.outputs} if is_graph else {}
+
+
 def opweave(case):
     import opweave as ow
 
-    cut = {"inputs": list(case.inputs), "outputs": case.outputs}
-    options = {"signature": case.signature} if case.model.is_dir() else cut
-    model = ow.load(case.model, **({} if case.model.suffix == ".tflite" else options))
+    model = ow.load(case.model, **_load_options(case))
+    return lambda: [np.asarray(result) for result in model(case.inputs).values()]
+
+
+def opweave_compiled(case):
+    import opweave as ow
+
+    model = ow.load_compiled(case.scratch / "model.opweave")
     return lambda: [np.asarray(result) for result in model(case.inputs).values()]
 
 
@@ -94,7 +108,8 @@ def litert(case):
 
 
 ENGINES = {
-    engine.__name__: engine for engine in (opweave, tensorflow, onnxruntime, openvino, litert)
+    engine.__name__: engine
+    for engine in (opweave, opweave_compiled, tensorflow, onnxruntime, openvino, litert)
 }
 
 _TO_TFLITE = """
@@ -102,11 +117,18 @@ import pathlib, sys, tensorflow as tf
 converter = tf.lite.TFLiteConverter.from_saved_model(sys.argv[1], [sys.argv[2]])
 pathlib.Path(sys.argv[3]).write_bytes(converter.convert())
 """
+_COMPILE = """
+import json, sys, opweave as ow
+ow.compile(ow.load(sys.argv[1], **json.loads(sys.argv[2])), sys.argv[3])
+"""
 
 
 def convert(case, engine):
     """Write the copy that an engine needs. If its converter fails, so will the engine."""
     model, signature = case.model, case.signature
+    if engine == "opweave_compiled":  # Always afresh, since opweave itself may have changed.
+        arguments = [model, json.dumps(_load_options(case)), case.scratch / "model.opweave"]
+        subprocess.run([sys.executable, "-c", _COMPILE, *arguments], check=True)
     commands = {
         "litert": ["-c", _TO_TFLITE, model, signature, case.scratch / "model.tflite"],
         "onnxruntime": [
@@ -114,5 +136,7 @@ def convert(case, engine):
             *("--opset", "17", "--output", case.scratch / "model.onnx"),
         ],
     }
-    if engine in commands and model.is_dir():
+    tried = case.scratch / f"{engine}.tried"
+    if engine in commands and model.is_dir() and not tried.exists():
         subprocess.run([sys.executable, *commands[engine]], capture_output=True, check=False)
+        tried.touch()

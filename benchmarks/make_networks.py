@@ -60,6 +60,8 @@ NETWORKS = {
     "bigru": lambda: chain((80, 40), two_way_gru(True), two_way_gru(False), layers.Dense(12)),
     "encoder": transformer,
     "encoder_any_length": lambda: transformer(None),
+    "encoder_6x384": lambda: transformer(128, 384, 12, 6),
+    "encoder_6x768": lambda: transformer(128, 768, 12, 6),
     "unet": unet,
     "mobilenet_v2": lambda: applications.MobileNetV2(**UNTRAINED),
     "efficientnet_b0": lambda: applications.EfficientNetB0(**UNTRAINED),

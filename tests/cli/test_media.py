@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from formats.support import tflite_calls, tflite_file
 from PIL import Image
 
 import opweave as ow
 from opweave import cli
 from opweave.media.inputs import Preparation, as_input
+from opweave.media.labels import Labels
 
 COLOURS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255)}
 
@@ -150,6 +152,14 @@ def test_run_labels_a_photo_or_a_folder(run):
 def test_label_files(run, name, text):
     Path(name).write_text(text)
     assert run("photos/blue.png", "--labels", name, "--top", "1").out == "b, ish (1.000)\n"
+
+
+def test_quantised_scores_are_ranked_as_floats(tmp_path):
+    model = ow.load(tflite_file(tmp_path, "vision.int8"))
+    ((name, spec),), (_, outputs) = model.outputs.items(), tflite_calls("vision.int8")[0]
+    ((best,),) = Labels(None, 1).rank(model, outputs, is_one=True)
+    scores = (outputs[name].astype(float) - spec.zero_point) * spec.scale
+    assert best == (str(scores.argmax()), scores.max())
 
 
 def test_labels_must_be_as_many_as_the_classes(run):

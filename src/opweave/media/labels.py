@@ -1,6 +1,7 @@
 """Class names, and the best of them for a model's scores."""
 
 import csv
+import dataclasses
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -46,7 +47,7 @@ class Labels(NamedTuple):
         """Rank each row, or if the input `is_one` example, the mean of its frames."""
         name = self.output_of(model)
         scores, spec = np.asarray(results[name], np.float64), model.outputs[name]
-        if not self._fits(TensorSpec(spec.dtype, scores.shape)) or not scores.size:
+        if not self._fits(dataclasses.replace(spec, shape=scores.shape)) or not scores.size:
             raise OpweaveError(f"{name!r}, of the shape {list(scores.shape)}, fits no labels.")
         if spec.scale:
             scores = (scores - (spec.zero_point or 0)) * spec.scale
