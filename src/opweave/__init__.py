@@ -5,7 +5,7 @@
 
 __version__ = "0.1.0"
 
-_MODULES = ["lite", "nn", "random", "raw", "train"]
+_MODULES = ["fft", "linalg", "lite", "nn", "random", "raw", "train"]
 _NAMES = {
     "errors": "CancelledError DTypeError FormatError OpweaveError ShapeError UnsupportedError",
     "core.tensor": "Tensor",
@@ -42,7 +42,7 @@ _NAMES = {
         positive pow real reciprocal remainder round sign signbit sin sinh sqrt square subtract
         tan tanh trunc where""",
     "namespace.indexing": "nonzero take take_along_axis",
-    "namespace.linalg": "matmul matrix_transpose tensordot vecdot",
+    "namespace.products": "matmul matrix_transpose tensordot vecdot",
     "namespace.manipulation": """broadcast_arrays broadcast_shapes broadcast_to concat expand_dims
         flip moveaxis permute_dims repeat reshape roll squeeze stack tile unstack""",
     "namespace.ordering": """argsort isin searchsorted sort unique_all unique_counts unique_inverse

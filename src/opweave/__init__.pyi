@@ -1,6 +1,9 @@
 # scripts/make_api_listing.py writes this from the tables in __init__.py.
 # fmt: off
-from opweave import lite as lite, nn as nn, random as random, raw as raw, train as train
+from opweave import (
+    fft as fft, linalg as linalg, lite as lite, nn as nn, random as random, raw as raw,
+    train as train
+)
 from opweave.errors import (
     CancelledError as CancelledError, DTypeError as DTypeError, FormatError as FormatError,
     OpweaveError as OpweaveError, ShapeError as ShapeError, UnsupportedError as UnsupportedError
@@ -67,7 +70,7 @@ from opweave.namespace.elementwise import (
 from opweave.namespace.indexing import (
     nonzero as nonzero, take as take, take_along_axis as take_along_axis
 )
-from opweave.namespace.linalg import (
+from opweave.namespace.products import (
     matmul as matmul, matrix_transpose as matrix_transpose, tensordot as tensordot, vecdot as vecdot
 )
 from opweave.namespace.manipulation import (

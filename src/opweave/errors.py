@@ -23,11 +23,15 @@ class FormatError(OpweaveError):
     """A file is missing, damaged, of another kind, or beyond a stated limit."""
 
 
-class ShapeError(OpweaveError):
+class ShapeError(OpweaveError, ValueError):
     """Shapes do not fit together."""
 
 
-class DTypeError(OpweaveError):
+class OutOfRangeError(ShapeError, IndexError):
+    """An axis or a subscript does not fit a shape."""
+
+
+class DTypeError(OpweaveError, TypeError):
     """An element type is wrong for its use."""
 
 

@@ -1,24 +1,10 @@
 """What execution asks of a back end."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
 from opweave.backends.executable import Executable
 from opweave.ir.graph import Graph
-
-
-@dataclass
-class KernelTime:
-    """What one kernel or host op cost over the profiled calls."""
-
-    kind: str
-    result: str
-    nodes: tuple[str, ...]
-    native: bool
-    calls: int = 0
-    seconds: float = 0.0
-    flops: float = 0.0
 
 
 class Backend(Protocol):

@@ -13,8 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opweave import dtypes
-from opweave.backends.base import KernelTime
-from opweave.backends.executable import Script
+from opweave.backends.executable import KernelTime, Script
 from opweave.ir import dims
 from opweave.ir.dims import Expr, Symbol
 from opweave.ir.graph import Graph, Node, Operation, Value

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,14 +22,24 @@ from opweave.runtime import arenas, cancel
 from opweave.runtime.gate import Code, Guard, addresses
 from opweave.runtime.loader import Image
 
-if TYPE_CHECKING:
-    from opweave.backends.base import KernelTime
-
 Runner: TypeAlias = Callable[..., tuple[Any, ...]]
 # Takes arrays or tensors, and returns a tensor or a tuple of them, or None if it does not apply.
 FastCall: TypeAlias = Callable[..., Any]
 _Types: TypeAlias = Sequence[tuple[DType, Sequence[int]]]
 _FILE = "<opweave program>"
+
+
+@dataclass
+class KernelTime:
+    """What one kernel or host op cost over the profiled calls."""
+
+    kind: str
+    result: str
+    nodes: tuple[str, ...]
+    native: bool
+    calls: int = 0
+    seconds: float = 0.0
+    flops: float = 0.0
 
 
 class Script(NamedTuple):

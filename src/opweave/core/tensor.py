@@ -128,7 +128,12 @@ class Operand:
         return sys.modules["opweave"]
 
     def __dlpack__(self, /, **options: Any) -> Any:
-        return self.__array__().__dlpack__(**options)
+        array = self.__array__()
+        # Before version 1, DLPack cannot say that memory is read-only, so the consumer gets a copy.
+        is_early = (options.get("max_version") or (0, 0))[0] < 1
+        if is_early and not array.flags.writeable and options.get("copy") is not False:
+            array = array.copy()
+        return array.__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.__array__().__dlpack_device__()

@@ -113,7 +113,7 @@ class Trace:
     def value_of(self, tensor: Tensor) -> Value:
         """Return a tensor's value in the graph. Constants belong to the outermost graph."""
         if isinstance(tensor, Traced):
-            if tensor.trace is not self and tensor.trace not in self._chain():
+            if tensor.trace is not self and all(tensor.trace is not t for t in self._chain()):
                 raise OpweaveError(
                     "A traced tensor was used outside the function, branch or loop that made it."
                 )

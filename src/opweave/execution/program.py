@@ -20,7 +20,7 @@ from opweave.execution.lock import Lock
 from opweave.runtime.gate import Guard
 
 if TYPE_CHECKING:
-    from opweave.backends.base import KernelTime
+    from opweave.backends.executable import KernelTime
     from opweave.primitives.indexing import Scatter
 
 # From the present values of the variables that are weights to the arrays that the code reads.

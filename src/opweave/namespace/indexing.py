@@ -9,7 +9,7 @@ from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
-from opweave.errors import ShapeError
+from opweave.errors import OutOfRangeError, ShapeError
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Expr
 from opweave.namespace.arguments import as_axis, as_size, as_tensor
@@ -121,5 +121,8 @@ def _places_of(item: Tensor, sizes: Sequence[Dim]) -> Sequence[Tensor]:
         return [item]
     mask = item if item.ndim else item[None]
     shapes = mask.type.shape, tuple(sizes[: mask.ndim])
-    ops.common_shape(shapes, "A mask of the shape {} does not fit the axes {}.", *shapes)
+    try:
+        ops.common_shape(shapes, "A mask of the shape {} does not fit the axes {}.", *shapes)
+    except ShapeError as error:
+        raise OutOfRangeError(error.message) from None
     return nonzero(mask)

@@ -8,7 +8,7 @@ from opweave.namespace import elementwise
 from opweave.namespace.creation import asarray
 from opweave.namespace.elementwise import where
 from opweave.namespace.indexing import index
-from opweave.namespace.linalg import matmul, matrix_transpose
+from opweave.namespace.products import matmul, matrix_transpose
 from opweave.operations import asarray as convert
 from opweave.operations import (
     avg_pool_transpose,

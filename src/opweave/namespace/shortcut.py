@@ -17,22 +17,21 @@ Function = Callable[..., Tensor]
 F = TypeVar("F", bound=Function)
 
 
-def _decorator(make: Callable[[Function], Function]) -> Callable[[F], F]:
-    return lambda general: cast(F, functools.wraps(general)(make(general)))
-
-
 def unary_shortcut(ufunc: np.ufunc) -> Callable[[F], F]:
-    return _decorator(functools.partial(_unary, ufunc))
+    return lambda general: _in_place_of(general, _unary(ufunc, general))
 
 
 def binary_shortcut(ufunc: np.ufunc, *, integers: bool = False) -> Callable[[F], F]:
-    return _decorator(
-        functools.partial(_binary, ufunc, _FLOATS | _INTEGERS if integers else _FLOATS)
-    )
+    types = _FLOATS | _INTEGERS if integers else _FLOATS
+    return lambda general: _in_place_of(general, _binary(ufunc, types, general))
 
 
 def reduction_shortcut(ufunc: np.ufunc, *, average: bool = False) -> Callable[[F], F]:
-    return _decorator(functools.partial(_reduction, ufunc, average))
+    return lambda general: _in_place_of(general, _reduction(ufunc, average, general))
+
+
+def _in_place_of(general: F, function: Function) -> F:
+    return cast(F, functools.wraps(general)(function))
 
 
 def _unary(ufunc: np.ufunc, general: Function) -> Function:

@@ -7,7 +7,7 @@ import numpy as np
 from opweave import dtypes
 from opweave.core.size import plain
 from opweave.core.tensor import Tensor, is_concrete
-from opweave.errors import OpweaveError, ShapeError
+from opweave.errors import OpweaveError, OutOfRangeError, ShapeError
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Expr
 from opweave.operations.convert import asarray, expect_kind, same_type
@@ -98,9 +98,9 @@ def _spelled_out(items: tuple[Any, ...], ndim: int) -> tuple[Any, ...]:
     gaps = [place for place, item in enumerate(items) if item is Ellipsis]
     missing = ndim - sum(item is not None and item is not Ellipsis for item in items)
     if len(gaps) > 1:
-        raise ShapeError("A subscript may have only one ellipsis.")
+        raise OutOfRangeError("A subscript may have only one ellipsis.")
     if missing < 0:
-        raise ShapeError(f"A subscript of {ndim - missing} axes does not fit {ndim} axes.")
+        raise OutOfRangeError(f"A subscript of {ndim - missing} axes does not fit {ndim} axes.")
     at = gaps[0] if gaps else len(items)
     return items[:at] + (slice(None),) * missing + items[at + 1 :]
 
@@ -119,8 +119,8 @@ def _from_end(place: Dim, size: Dim) -> Dim:
 
 
 def _place_of(place: Dim, size: Dim) -> Dim:
-    require(place + size, _OUT_OF_RANGE, place, size)
-    require(size - 1 - place, _OUT_OF_RANGE, place, size)
+    for slack in (place + size, size - 1 - place):
+        require(slack, _OUT_OF_RANGE, place, size, kind=OutOfRangeError)
     return _from_end(place, size)
 
 

@@ -10,7 +10,7 @@ from opweave.core.primitive import FromDims
 from opweave.core.tensor import Tensor, is_concrete
 from opweave.core.trace import context
 from opweave.dtypes import Array, DType
-from opweave.errors import OpweaveError, ShapeError
+from opweave.errors import OpweaveError, OutOfRangeError, ShapeError
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Expr
 from opweave.operations.convert import asarray, expect_kind
@@ -105,7 +105,7 @@ def literal(text: str) -> str:
 
 def normalize_axis(axis: int, ndim: int) -> int:
     if not -ndim <= axis < ndim:
-        raise ShapeError(f"The axis {axis} is out of range for a tensor with {ndim} axes.")
+        raise OutOfRangeError(f"The axis {axis} is out of range for a tensor with {ndim} axes.")
     return int(axis) % ndim
 
 

@@ -4,10 +4,10 @@ from collections.abc import Set
 
 import numpy as np
 
-from opweave.backends.base import KernelTime
 from opweave.backends.cpu.assembly import RegionCall
 from opweave.backends.cpu.region import Region
 from opweave.backends.driver import ScriptWriter
+from opweave.backends.executable import KernelTime
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
 from opweave.ir.dims import Dim

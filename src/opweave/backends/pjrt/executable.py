@@ -10,9 +10,8 @@ import jax
 import numpy as np
 
 from opweave import dtypes
-from opweave.backends.base import KernelTime
 from opweave.backends.driver import ScriptWriter, Step
-from opweave.backends.executable import Executable, Runner
+from opweave.backends.executable import Executable, KernelTime, Runner
 from opweave.backends.partition import into_regions, standing_for
 from opweave.backends.pjrt.buffers import resident, session, upload
 from opweave.backends.pjrt.lowering import can_lower

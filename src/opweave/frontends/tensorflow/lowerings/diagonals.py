@@ -8,9 +8,9 @@ from opweave.core.tensor import Tensor
 from opweave.errors import OpweaveError, ShapeError
 from opweave.frontends.graph.registry import Sizes, Static, lowers
 from opweave.frontends.tensorflow.integers import expect_rank, scalar, vector
-from opweave.frontends.tensorflow.lowerings.products import expect_matrices
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
+from opweave.operations.solvers import expect_matrices
 
 _ALIGNMENTS = ("LEFT_LEFT", "LEFT_RIGHT", "RIGHT_LEFT", "RIGHT_RIGHT")
 

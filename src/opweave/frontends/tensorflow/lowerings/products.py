@@ -8,13 +8,7 @@ from opweave.formats.graph import ElementType
 from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.lowerings.casts import element_type
 from opweave.frontends.tensorflow.lowerings.elementwise import conjugate, same_shape
-
-
-def expect_matrices(*operands: Tensor) -> None:
-    """Require that each operand is a matrix or a batch of them."""
-    for x in operands:
-        if x.ndim < 2:
-            raise ShapeError(f"The operand must have at least two axes, but it is {x.type}.")
+from opweave.operations.solvers import expect_matrices
 
 
 def adjoint_if(wanted: bool, x: Tensor) -> Tensor:
