@@ -91,6 +91,8 @@ class Scope:
                 scope = replace(self, node=node, used=outputs)
                 try:
                     results[node.name] = apply(scope._lower, node, [*map(value_of, node.inputs)])
+                except OpweaveError:
+                    raise
                 except _MALFORMED as error:
                     raise OpweaveError(
                         f"{node.op} cannot take these inputs and attributes "
