@@ -1,7 +1,9 @@
 """Random expressions are built twice, over symbols and over Python integers, and must agree."""
 
+import contextlib
 import operator
 import random
+import sys
 
 import pytest
 
@@ -134,3 +136,77 @@ def divmod_of(dim, divisor):
 def test_an_open_question_is_refused(use):
     with pytest.raises(NotStaticError):
         use(SIZE.dim)
+
+
+@contextlib.contextmanager
+def counting_calls():
+    """Count the calls of functions, Python's and C's, as a measure of work that is repeatable."""
+    calls = [0]
+
+    def count(*_):
+        calls[0] += 1
+
+    sys.setprofile(count)
+    try:
+        yield calls
+    finally:
+        sys.setprofile(None)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_long_chains_stay_right_and_cheap(seed):
+    """Each step uses the last result, often twice, so in full the expression grows like 2**steps."""
+    rng = random.Random(seed)
+    points = [draw_point(rng) | {POSITIVE: rng.randint(1, 9), PLACE: 0} for _ in range(3)]
+    made = [leaf(symbol, points) for symbol in NAMES]
+    for _ in range(60):
+        other = rng.choice([*made[-3:], *made[:5], leaf(rng.randint(-3, 9), points)])
+        divisor = combine((dims.maximum, max), other, leaf(rng.randint(1, 5), points))
+        functions, other = rng.choice(
+            [*((f, other) for f in BINARY), (DIVIDING[seed % 3], divisor)]
+        )
+        with counting_calls() as calls:
+            dim, values = combine(functions, made[-1], other)
+            low, high = dims.bounds(dim)
+            dims.estimate(dim)
+        assert calls[0] < 2_000_000
+        assert len(dims.terms(dim)) <= dims.MAX_TERMS
+        assert max(map(len, dims.terms(dim))) <= dims.MAX_DEGREE
+        assert low <= min(values) <= max(values) <= high
+        if isinstance(dim, dims.Expr) and max(map(abs, values)) < 2**200:
+            made.append((dim, values))
+    dim, values = made[-1]
+    assert [dims.substitute(dim, point.get) for point in points] == values
+    text = dims.render(dim, NAMES.get)
+    assert len(text) < 200_000
+    assert [eval(text, {NAMES[s]: v for s, v in p.items()}) for p in points] == values
+
+
+def test_a_product_of_many_sums_is_not_expanded():
+    sizes = [Symbol() for _ in range(32)]
+    volume = dims.product(size.dim + 2 for size in sizes)
+    assert dims.substitute(volume, lambda _: 1) == 3**32
+    assert dims.substitute(volume, lambda size: size.dim) == volume
+    assert dims.at_least(volume, 2**32)
+
+
+def test_repeated_halving_keeps_divisors_within_64_bits():
+    dim = SIZE.dim
+    for _ in range(100):
+        dim = dims.ceil_divide(dim, 2)
+    assert all(atom.right < 2**63 for atom in dims.compounds(dim))
+    assert [dims.substitute(dim, {SIZE: n}.get) for n in (0, 9, 2**101)] == [0, 1, 2]
+
+
+def test_nested_maxima_collapse():
+    dim = SIZE.dim
+    for _ in range(1000):
+        dim = dims.maximum(dim - 2, 0)
+    assert dim == dims.maximum(SIZE.dim - 2000, 0)
+
+
+def test_nesting_has_a_limit():
+    dim = SIGNED.dim
+    with pytest.raises(NotStaticError, match="nested steps"):
+        for _ in range(dims.MAX_DEPTH + 1):
+            dim = dims.maximum(dim * 2, SIZE.dim)

@@ -3,6 +3,10 @@
 Expressions are kept in a normal form, so `a == b` means "provably the same"; `a != b` does not
 mean that they differ. `<` and its kin answer when the symbols' ranges decide the matter, and raise
 `NotStaticError` otherwise. The kernel generators use the same algebra for addresses.
+
+The cost of an operation is bounded whatever the graph. A polynomial that would have too many terms,
+or too high a degree, is named: it becomes one atom, of which the algebra knows only the range.
+Atoms are shared, and whatever walks an expression visits each once.
 """
 
 from __future__ import annotations
@@ -19,6 +23,19 @@ import numpy as np
 from opweave.errors import NotStaticError
 
 Bounds: TypeAlias = tuple[float, float]
+Kind: TypeAlias = Literal["floordiv", "max", "named"]
+
+# An address in a padded tensor with four open axes has about 40 terms, of degree 4.
+MAX_TERMS, MAX_DEGREE = 96, 12
+# Compounds inside one another. Code generators recurse this deep, with three frames a level.
+MAX_DEPTH = 128
+# Divisions that are undone in search of a tighter bound, and the largest divisor made by merging.
+_MAX_REMAINDERS, _MAX_DIVISOR = 12, 1 << 32
+# Bounds and estimates stop growing here, far beyond any size, so that their digits stay few.
+_HUGE = 1 << 128
+# With more atoms than this, written out in full, text gives each compound a variable.
+_MAX_INLINE_ATOMS = 32
+
 _serials = itertools.count()
 _compounds: weakref.WeakValueDictionary[Any, Compound] = weakref.WeakValueDictionary()
 
@@ -28,6 +45,8 @@ class Symbol:
 
     `below` is an exclusive upper limit, and `hint` a typical value, for cost models only.
     """
+
+    depth, inline_atoms = 0, 1
 
     def __init__(self, *, least: float = 0, below: Dim | None = None, hint: int = 16) -> None:
         self.serial = next(_serials)
@@ -45,27 +64,46 @@ class Symbol:
 
 
 class Compound:
-    """A floor division or a maximum: what a polynomial cannot express. Equal ones are one object.
+    """What a polynomial cannot express: a floor division, a maximum, or a name for `left`.
 
-    Divisors are positive. Where one is 0 at run time the tensor is empty, and 1 stands in for it.
+    Equal ones are one object. Divisors are positive. Where one is 0 at run time the tensor is
+    empty, and 1 stands in for it.
     """
 
-    def __init__(self, kind: Literal["floordiv", "max"], left: Dim, right: Dim) -> None:
+    def __init__(self, kind: Kind, left: Dim, right: Dim) -> None:
         self.serial = next(_serials)
         self.kind, self.left, self.right = kind, left, right
         self.symbols = symbols(left) | symbols(right)
+        inner = _atoms(left) + _atoms(right)
+        self.depth: int = 1 + max((atom.depth for atom in inner), default=0)
+        if self.depth > MAX_DEPTH:
+            raise NotStaticError(
+                f"A size is worked out from open sizes in more than {MAX_DEPTH} nested steps."
+            )
+        self.inline_atoms: int = min(1 + sum(atom.inline_atoms for atom in inner), _HUGE)
+        typical = self.apply(_evaluate(left, _hint), _evaluate(right, _hint))
+        self.hint: int = max(min(int(typical), _HUGE), -_HUGE)
         (low, high), (right_low, right_high) = bounds(left), bounds(right)
-        if kind == "max":
-            self.bounds: Bounds = max(low, right_low), max(high, right_high)
+        if kind == "named":
+            self.bounds: Bounds = low, high
+        elif kind == "max":
+            self.bounds = max(low, right_low), max(high, right_high)
         elif isinstance(right, int):
             self.bounds = _floor_bound(low, right), _floor_bound(high, right)
         else:
             self.bounds = min(low, 0), max(high, 0)
 
     @classmethod
-    def make(cls, kind: Literal["floordiv", "max"], left: Dim, right: Dim) -> Expr:
-        atom = _compounds.setdefault((kind, left, right), cls(kind, left, right))
+    def make(cls, kind: Kind, left: Dim, right: Dim = 0) -> Expr:
+        key = kind, left, right
+        atom = _compounds.get(key) or _compounds.setdefault(key, cls(*key))
         return Expr({(atom,): 1})
+
+    def apply(self, left: Dim, right: Dim) -> Dim:
+        """Return the same function of other operands."""
+        if self.kind == "named":
+            return _named(left)
+        return maximum(left, right) if self.kind == "max" else left // (1 if right == 0 else right)
 
 
 Atom: TypeAlias = Symbol | Compound
@@ -84,9 +122,13 @@ class Expr:
 
     @cached_property
     def bounds(self) -> Bounds:
-        low, high = _interval(self)
+        low, high = _interval(self.terms)
         tighter_low, tighter_high = _interval_with_remainders(self)
-        return max(low, tighter_low), min(high, tighter_high)
+        return _saturated(max(low, tighter_low), min(high, tighter_high))
+
+    @cached_property
+    def degree(self) -> int:
+        return max(map(len, self.terms))
 
     @cached_property
     def _hash(self) -> int:
@@ -106,13 +148,20 @@ class Expr:
         total = dict(self.terms)
         for term, factor in terms(other).items():
             total[term] = total.get(term, 0) + factor
-        return from_terms(total)
+        result = from_terms(total)
+        return _named(result) if len(terms(result)) > MAX_TERMS else result
 
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, _NUMBERS):
             return NotImplemented
         if type(other) is int and other:
             return self if other == 1 else Expr({t: f * other for t, f in self.terms.items()})
+        if isinstance(other, Expr) and (
+            len(self.terms) * len(other.terms) > MAX_TERMS
+            or self.degree + other.degree > MAX_DEGREE
+        ):
+            smaller, larger = sorted((self, other), key=lambda e: (len(e.terms), e.degree))
+            return _named(larger) * smaller
         total: dict[Monomial, int] = {}
         for right, right_factor in terms(other).items():
             for left, left_factor in self.terms.items():
@@ -225,6 +274,14 @@ def maximum(left: Dim, right: Dim) -> Dim:
         return left
     if at_least(right, left):
         return right
+    # max(max(a, b) + k, c) is max(a + k, c) when c >= b + k, which keeps chained slices short.
+    for nested, other in (left, right), (right, left):
+        constant = terms(nested).get((), 0)
+        match list(terms(nested - constant).items()):
+            case [((Compound(kind="max") as inner,), 1)]:
+                for kept, dropped in (inner.left, inner.right), (inner.right, inner.left):
+                    if at_least(other, dropped + constant):
+                        return maximum(kept + constant, other)
     return Compound.make("max", left, right)
 
 
@@ -253,41 +310,85 @@ def product(factors: Iterable[Dim]) -> Dim:
     return math.prod(factors)
 
 
+def compounds(dim: Dim) -> list[Compound]:
+    """Return each compound in a dimension once, after those that it contains."""
+    found: set[Compound] = set()
+    pending = _atoms(dim)
+    while pending:
+        if isinstance(atom := pending.pop(), Compound) and atom not in found:
+            found.add(atom)
+            pending += _atoms(atom.left) + _atoms(atom.right)
+    return sorted(found, key=_serial)
+
+
 def substitute(dim: Dim, value_of: Callable[[Symbol], Dim]) -> Dim:
     """Replace every symbol."""
+    values: dict[Compound, Dim] = {}
 
     def replace(atom: Atom) -> Dim:
-        if isinstance(atom, Symbol):
-            return value_of(atom)
-        left, right = substitute(atom.left, value_of), substitute(atom.right, value_of)
-        return maximum(left, right) if atom.kind == "max" else left // (1 if right == 0 else right)
+        return value_of(atom) if isinstance(atom, Symbol) else values[atom]
 
-    if not isinstance(dim, Expr):
-        return dim
-    return sum(factor * product(map(replace, term)) for term, factor in dim.terms.items())
+    for atom in compounds(dim):
+        values[atom] = atom.apply(_evaluate(atom.left, replace), _evaluate(atom.right, replace))
+    return _evaluate(dim, replace)
 
 
 def estimate(dim: Dim) -> int:
     """Return a typical value, for choices that affect speed alone."""
-    return max(int(substitute(dim, lambda symbol: symbol.hint)), 1)
+    return max(min(int(_evaluate(dim, _hint)), _HUGE), 1)
 
 
 def render(dim: Dim, name_of: Callable[[Symbol], str]) -> str:
-    """Return `dim` as a Python expression."""
+    """Return `dim` as a Python expression. A long one assigns to the variables t0, t1 and so on."""
+    variables: dict[Atom, str] = {}
+
+    def text(part: Dim) -> str:
+        return " + ".join(term_text(*item) for item in sorted_terms(part)).replace("+ -", "- ")
+
+    def term_text(term: Monomial, factor: int) -> str:
+        return "*".join([str(factor)] * (factor != 1 or not term) + [*map(atom_text, term)])
 
     def atom_text(atom: Atom) -> str:
         if isinstance(atom, Symbol):
             return name_of(atom)
-        left, right = render(atom.left, name_of), render(atom.right, name_of)
+        if atom in variables:
+            return variables[atom]
+        if atom.kind == "named":
+            return f"({text(atom.left)})"
+        left, right = text(atom.left), text(atom.right)
         if atom.kind == "max":
             return f"max({left}, {right})"
         divisor = right if isinstance(atom.right, int) else f"({right} or 1)"
         return f"(({left}) // {divisor})"
 
-    def term_text(term: Monomial, factor: int) -> str:
-        return "*".join([str(factor)] * (factor != 1 or not term) + [*map(atom_text, term)])
+    if all(atom.inline_atoms <= _MAX_INLINE_ATOMS for atom in _atoms(dim)):
+        return text(dim)
+    steps = []
+    for number, atom in enumerate(compounds(dim)):
+        steps.append(f"t{number} := {atom_text(atom)}")
+        variables[atom] = f"t{number}"
+    return f"({', '.join(steps)}, {text(dim)})[-1]"
 
-    return " + ".join(term_text(*item) for item in sorted_terms(dim)).replace("+ -", "- ")
+
+def _atoms(dim: Dim) -> list[Atom]:
+    return [atom for term in terms(dim) for atom in term]
+
+
+def _evaluate(dim: Dim, value_of: Callable[[Atom], Dim]) -> Dim:
+    if not isinstance(dim, Expr):
+        return dim
+    return sum(factor * product(map(value_of, term)) for term, factor in dim.terms.items())
+
+
+def _named(dim: Dim) -> Dim:
+    """Return a dimension as an integer or a multiple of a single atom."""
+    if not isinstance(dim, Expr) or (len(dim.terms) == 1 and dim.degree == 1):
+        return dim
+    return Compound.make("named", dim)
+
+
+def _hint(atom: Atom) -> int:
+    return atom.hint
 
 
 def _serial(atom: Atom) -> int:
@@ -298,26 +399,50 @@ def _floor_bound(bound: float, divisor: int) -> float:
     return bound if math.isinf(bound) else bound // divisor
 
 
-def _interval(dim: Dim) -> Bounds:
+def _saturated(low: float, high: float) -> Bounds:
+    return (
+        -math.inf if low < -_HUGE else min(low, _HUGE),
+        math.inf if high > _HUGE else max(high, -_HUGE),
+    )
+
+
+def _interval(total: Mapping[Monomial, int]) -> Bounds:
     low: float = 0
     high: float = 0
-    for term, factor in terms(dim).items():
-        ends: list[float] = [factor]
+    for term, factor in total.items():
+        ends = _saturated(factor, factor)
         for atom in term:
-            ends = [a * b if a and b else 0 for a in (min(ends), max(ends)) for b in atom.bounds]
-        low, high = low + min(ends), high + max(ends)
+            corners = [a * b if a and b else 0 for a in ends for b in atom.bounds]
+            ends = _saturated(min(corners), max(corners))
+        low, high = low + ends[0], high + ends[1]
     return low, high
 
 
 def _interval_with_remainders(dim: Expr) -> Bounds:
     """Bound `c * dim` by writing `c * (x // c)` as x less a remainder, which lets x cancel."""
-    for term, factor in reversed(sorted_terms(dim)):
-        match term:
-            case (Compound(kind="floordiv", left=x, right=int(c)),):
-                low, high = bounds(c * (dim - Expr({term: factor})) + factor * x)
-                slack = -factor * (c - 1)
-                return -_floor_bound(-low - min(slack, 0), c), _floor_bound(high + max(slack, 0), c)
-    return -math.inf, math.inf
+    total, steps = dim.terms, []
+    while len(steps) < _MAX_REMAINDERS and len(total) <= MAX_TERMS:
+        quotients = [
+            atom
+            for atom, *others in filter(None, total)
+            if isinstance(atom, Compound)
+            if not others and atom.kind == "floordiv" and isinstance(atom.right, int)
+        ]
+        if not quotients:
+            break
+        newest = max(quotients, key=_serial)
+        divisor, factor = int(newest.right), total[newest,]
+        total = {term: divisor * f for term, f in total.items() if term != (newest,)}
+        for term, f in terms(newest.left).items():
+            total[term] = total.get(term, 0) + factor * f
+        total = {term: f for term, f in total.items() if f}
+        steps.append((divisor, -factor * (divisor - 1), _interval(total)))
+    low, high = -math.inf, math.inf
+    for divisor, slack, (plain_low, plain_high) in reversed(steps):
+        least_slack, most_slack = _saturated(min(slack, 0), max(slack, 0))
+        low = -_floor_bound(-max(low, plain_low) - least_slack, divisor)
+        high = _floor_bound(min(high, plain_high) + most_slack, divisor)
+    return low, high
 
 
 def _floor_divide(dividend: Dim, divisor: Dim) -> Dim:
@@ -343,15 +468,22 @@ def _long_divide(dividend: Dim, divisor: Dim) -> tuple[Dim, Dim]:
         quotient = from_terms({t: f // divisor for t, f in items if not t or f % divisor == 0})
         return quotient, dividend - quotient * divisor
     lead, lead_factor = max(sorted_terms(divisor), key=lambda item: _degree_order(item[0]))
-    for term, factor in sorted(terms(dividend).items(), key=lambda i: _degree_order(i[0]))[::-1]:
-        if factor % lead_factor == 0 and all(term.count(a) >= lead.count(a) for a in lead):
-            others = list(term)
-            for atom in lead:
-                others.remove(atom)
-            step = from_terms({tuple(others): factor // lead_factor})
-            quotient, rest = _long_divide(dividend - step * divisor, divisor)
-            return quotient + step, rest
-    return 0, dividend
+    quotient, rest = 0, dividend
+    for _ in range(MAX_TERMS):
+        multiples = [
+            term
+            for term, factor in terms(rest).items()
+            if factor % lead_factor == 0 and all(term.count(a) >= lead.count(a) for a in lead)
+        ]
+        if not multiples:
+            break
+        term = max(multiples, key=_degree_order)
+        others = list(term)
+        for atom in lead:
+            others.remove(atom)
+        step = from_terms({tuple(others): terms(rest)[term] // lead_factor})
+        quotient, rest = quotient + step, rest - step * divisor
+    return quotient, rest
 
 
 def _degree_order(term: Monomial) -> tuple[int, list[int]]:
@@ -386,5 +518,6 @@ def _divide_by_constant(dim: Dim, divisor: int) -> Dim:
     constant = terms(dim).get((), 0)
     match list(terms(dim - constant).items()):
         case [((Compound(kind="floordiv", left=x, right=int(c)),), 1)]:
-            return (x + constant * c) // (c * divisor)
+            if c * divisor <= _MAX_DIVISOR:
+                return (x + constant * c) // (c * divisor)
     return Compound.make("floordiv", dim, divisor)

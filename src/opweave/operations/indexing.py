@@ -131,15 +131,22 @@ def _range_of(part: slice, size: Dim) -> tuple[Dim, Dim, int]:
         raise ShapeError("The step of a slice must not be 0.")
     low, high = (0, size) if step > 0 else (-1, size - 1)
 
-    def end(given: Any, default: Dim) -> Dim:
-        if given is None:
-            return default
-        place = _from_end(_as_dim(given), size)
-        place = place if proves(place - low) else dims.maximum(place, low)
-        return place if proves(high - place) else dims.minimum(place, high)
+    def not_below(index: Dim) -> Dim:
+        return index if proves(index - low) else dims.maximum(index, low)
 
-    start = end(part.start, low if step > 0 else high)
-    stop = end(part.stop, high if step > 0 else low)
-    span = stop - start if step > 0 else start - stop
+    def not_above(index: Dim) -> Dim:
+        return index if proves(high - index) else dims.minimum(index, high)
+
+    def end(given: Any, default: Dim) -> Dim:
+        return default if given is None else _from_end(_as_dim(given), size)
+
+    # An end that passes the other bound makes the slice empty anyway, so the count needs only one
+    # clamp for each. That keeps the sizes of chained slices short.
+    if step > 0:
+        first = not_below(end(part.start, low))
+        start, span = not_above(first), not_above(end(part.stop, high)) - first
+    else:
+        first = not_above(end(part.start, high))
+        start, span = not_below(first), first - not_below(end(part.stop, low))
     span = span if span == size or proves(span) else dims.maximum(span, 0)
     return start, dims.ceil_divide(span, abs(step)), step

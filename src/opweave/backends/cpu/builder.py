@@ -274,6 +274,8 @@ class Builder:
             return self._symbols[atom]
         if (cached := self._cached(atom)) is not None:
             return cached
+        if atom.kind == "named":
+            return self.index(atom.left)
         left, right = self.index(atom.left), self.index(atom.right)
         if atom.kind == "max":
             return self._cache(atom, left.maximum(right))

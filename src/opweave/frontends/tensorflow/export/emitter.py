@@ -88,6 +88,8 @@ class Emitter:
             if atom.dim not in self._sizes:
                 self._sizes[atom.dim] = self._size_of(*self._axes[atom])
             return self._sizes[atom.dim]
+        if atom.kind == "named":
+            return self.size(atom.left)
         if atom.kind == "max":
             return self.op("Maximum", self.size(atom.left), self.size(atom.right))
         return self.op("FloorDiv", self.size(atom.left), self.size(dims.maximum(atom.right, 1)))
