@@ -273,7 +273,7 @@ def test_a_killed_run_leaves_only_whole_files():
     with subprocess.Popen(
         [sys.executable, "-m", "opweave", "batch", sql, "in", "-o", "out"]
     ) as run:
-        while not (any(Path("out").glob("a-*")) and any(Path("out").glob(".opweave-*/new"))):
+        while not (any(Path("out").glob("a-*")) and any(Path("out").glob(".opweave-*/*/new"))):
             assert run.poll() is None
             time.sleep(0.002)
         run.send_signal(signal.SIGKILL)

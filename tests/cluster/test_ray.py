@@ -96,7 +96,7 @@ def running(sql, cluster):
 
 def is_writing(process):
     with contextlib.suppress(psutil.Error):
-        return any(Path(file.path).match("out/.opweave-*/new") for file in process.open_files())
+        return any(Path(file.path).match("out/.opweave-*/*/new") for file in process.open_files())
     return False
 
 

@@ -3,8 +3,6 @@
 import base64
 import io
 import json
-import os
-import secrets
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,6 +15,7 @@ from opweave.cli.terminal import printable, show
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
+from opweave.formats.atomic import replacing
 from opweave.models.specs import RaggedTensor
 
 
@@ -45,15 +44,8 @@ def check_destination(path: Path) -> None:
 def write_results(results: Mapping[str, Any], path: Path) -> None:
     """Replace the file only once all of it is written."""
     data = _to_npz(results) if path.suffix == ".npz" else f"{to_json(results)}\n".encode()
-    partial = path.with_name(f".opweave-{secrets.token_hex(8)}")
-    try:
-        try:
-            partial.write_bytes(data)
-            os.replace(partial, path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise OpweaveError(f"Cannot write '{path}': {error.strerror}.") from None
+    with replacing(path) as new:
+        new.write_bytes(data)
 
 
 def _arrays(results: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:

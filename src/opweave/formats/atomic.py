@@ -1,12 +1,16 @@
 """Writing a file or a folder so that readers see the old one or the new one, never a part."""
 
 import ctypes
+import fcntl
+import hashlib
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from opweave.errors import OpweaveError
 
@@ -24,8 +28,8 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         target = Path(os.path.realpath(path))
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".opweave-", dir=target.parent) as scratch:
-            new = Path(scratch, "new")
+        with _scratch_folder(target) as scratch:
+            new = scratch / "new"
             yield new
             for written in (new, *new.rglob("*")):
                 _flush(written)
@@ -37,6 +41,63 @@ def replacing(path: Path) -> Iterator[Path]:
                 new.replace(target)
     except OSError as error:
         raise OpweaveError(f"Cannot write '{path}': {error.strerror}.") from None
+
+
+@contextmanager
+def _scratch_folder(target: Path) -> Iterator[Path]:
+    """Give a new folder beside the target, having cleared away those that killed writers left.
+
+    A writer holds a lock in its folder, which the system releases however the process ends. The
+    folders of one target share a parent, so finding them needs no listing of a large directory.
+    """
+    digest = hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]
+    parent = target.with_name(f".opweave-{digest}")
+    try:
+        for other in parent.glob("*") if _is_ours(parent) else ():
+            _clear_if_abandoned(other, target)
+        folder, lock = _new_locked_folder(parent)
+        with lock:
+            try:
+                yield folder
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
+    finally:
+        with suppress(OSError):  # Another writer is still at work.
+            parent.rmdir()
+
+
+def _new_locked_folder(parent: Path) -> tuple[Path, BinaryIO]:
+    while True:
+        with suppress(FileExistsError):
+            parent.mkdir(mode=0o700)
+        # Until the lock is held, another writer may remove either folder. Then start again.
+        with suppress(FileNotFoundError):
+            home = parent if _is_ours(parent) else parent.parent
+            folder = Path(tempfile.mkdtemp(prefix=".opweave-", dir=home))
+            lock = (folder / "lock").open("ab")
+            with suppress(OSError):  # Where there are no locks, nothing counts as abandoned.
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            if os.fstat(lock.fileno()).st_nlink:
+                return folder, lock
+            lock.close()
+
+
+def _is_ours(folder: Path) -> bool:
+    """In a directory that others can write to, someone else may have taken the name."""
+    try:
+        status = folder.lstat()
+    except FileNotFoundError:
+        return True
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()
+
+
+def _clear_if_abandoned(folder: Path, target: Path) -> None:
+    with suppress(OSError), (folder / "lock").open("ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # A writer that was killed in the middle of a two-step exchange left the only copy here.
+        if (folder / "old").exists() and not target.exists():
+            (folder / "old").rename(target)
+        shutil.rmtree(folder)
 
 
 def _flush(path: Path) -> None:
