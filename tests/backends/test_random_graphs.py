@@ -93,6 +93,8 @@ def cut(draw, x):
 
 def gather(draw, x):
     axis = draw.choice([2, 3])
+    if shape_of(x)[axis] == 0:
+        return x
     best = ops.argmax(ops.floor(weights(draw, 5, shape_of(x)[axis]) * 9), 1)
     return ops.gather(x, best, axis)
 
@@ -119,21 +121,41 @@ STEPS = [activation, affine, convolution, convolution, convolution, residual, po
 STEPS += [attend, join, pad, rearrange, cut, gather, running_total, recur]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_native_matches_reference(seed, compare, use_target):
-    use_target(seed)
-
+def random_network(seed, most_steps):
     def network(x):
         draw, values = random.Random(seed), [x]
-        for _ in range(draw.randint(2, 6)):
+        for _ in range(draw.randint(2, most_steps)):
             values.append(draw.choice(STEPS)(draw, values[-1]))
         return [values[-1], *draw.sample(values, draw.choice([0, 0, 1]))]
 
+    return network
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_native_matches_reference(seed, compare, use_target):
+    use_target(seed)
+    network = random_network(seed, 6)
     draw, data = random.Random(-seed), np.random.default_rng(seed)
     batch, height = draw.choice([1, 2]), draw.choice([1, 7, 14, 29])
     rest = draw.choice([1, 5, 14, 30]), draw.choice([1, 3, 8, 17, 32])
     later = draw.choice([[(3, height), (1, height)], [(batch, 9), (batch, 2)], [(3, 10), (5, 33)]])
     sizes = [(batch, height), *later]
-    calls = [[data.uniform(-2, 2, (*size, *rest)).astype(np.float32)] for size in sizes]
+    sizes += [(0, later[0][1]) if later[0][0] != batch else (batch, 0), later[0]]
+    calls = [
+        [data.uniform(-2, 2, (*size, *rest)).astype(np.float32)] for size in sizes
+    ]
     kernels = compare(network, *calls, tolerance=1e-4)
     assert all(k.native or k.kind in ("Reshape", "Transpose", "Slice") for k in kernels)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::4])
+def test_a_run_of_changing_shapes(seed, compare, use_target):
+    """One axis changes at a time, so each size, 0 and 1 included, meets axes that are open."""
+    use_target(seed)
+    draw, data = random.Random(-seed), np.random.default_rng(seed)
+    shape, calls = [draw.choice([0, 1, 2, 5]) for _ in range(3)], []
+    channels = draw.choice([1, 8, 17])
+    for _ in range(6):
+        calls.append([data.uniform(-2, 2, (*shape, channels)).astype(np.float32)])
+        shape[draw.randrange(3)] = draw.choice([0, 0, 1, 1, 3, 12])
+    compare(random_network(seed, 3), *calls, tolerance=1e-4)

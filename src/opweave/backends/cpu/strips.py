@@ -77,6 +77,8 @@ class _Finder:
         return not dims.at_least(self._target.cache_bytes, buffer.bytes)
 
     def _chain(self, jobs: list[Job]) -> Chain | None:
+        if any(value.type.size == 0 for job in jobs for value in (job.root, *job.reads)):
+            return None  # Such a job has no lines, or touches nothing by which to judge it.
         weights = {value for job in jobs for value in job.reads if value.is_weight_only}
         if (
             sum(v.type.size * v.type.dtype.itemsize for v in weights)
