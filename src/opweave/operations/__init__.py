@@ -146,6 +146,7 @@ from opweave.operations.sizes import (
     require,
     require_equal,
     shape_of,
+    size_of,
     static,
     to_dims,
 )

@@ -1,5 +1,6 @@
 """Moving between tensors and dimensions, and checks that may have to wait for the run."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,28 @@ def from_dims(values: Any, dtype: DType = dtypes.int64) -> Tensor:
 
 
 def shape_of(x: Tensor, dtype: DType = dtypes.int64) -> Tensor:
+    for size in x.type.shape:
+        _require_fit(size, dtype)
     return from_dims(x.type.shape, dtype)
+
+
+def size_of(x: Tensor, dtype: DType = dtypes.int64) -> Tensor:
+    _require_fit(x.type.size, dtype)
+    return from_dims(x.type.size, dtype)
+
+
+def _require_fit(size: Dim, dtype: DType) -> None:
+    if dtype == dtypes.int64:
+        return
+    # A check inside a loop would keep the loop's invariant work from moving out of it.
+    trace, needed = context.trace, dims.symbols(size)
+    while needed and trace and trace.repeats and trace.parent:
+        if not all(map(trace.parent.sees, needed)):
+            break
+        trace = trace.parent
+    with trace.active() if trace else nullcontext():
+        message = "The size {} does not fit {}. Ask for int64."
+        require(int(np.iinfo(dtype).max) - size, message, size, dtypes.name(dtype))
 
 
 def to_dims(x: Tensor) -> Any:

@@ -78,7 +78,18 @@ class Require(Primitive):
         return self.kind(self.message.format(*map(show, self.details)))
 
     def keeps_rows_apart(self, rows: Rows, node: Node) -> bool:
-        return not rows.are_in(self.slack)
+        # An upper limit that a batch meets is met by each of its rows.
+        return all(
+            factor < 0 and all(_grows_with_rows(atom, rows) for atom in term)
+            for term, factor in dims.terms(self.slack).items()
+            if any(not rows.count.symbols.isdisjoint(atom.symbols) for atom in term)
+        )
+
+
+def _grows_with_rows(atom: dims.Atom, rows: Rows) -> bool:
+    """Tell whether a factor is the number of rows, or is apart from them and never negative."""
+    is_apart = rows.count.symbols.isdisjoint(atom.symbols)
+    return atom.bounds[0] >= 0 and (is_apart or isinstance(atom, Symbol))
 
 
 @dataclass(frozen=True)

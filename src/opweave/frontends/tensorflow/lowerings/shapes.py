@@ -26,7 +26,7 @@ def shape_n(input: list[Tensor], *, out_type: DType = dtypes.int32) -> list[Tens
 
 @lowers("Size")
 def size(input: Tensor, *, out_type: DType = dtypes.int32) -> Tensor:
-    return ops.from_dims(input.type.size, out_type)
+    return ops.size_of(input, out_type)
 
 
 @lowers("Rank")
