@@ -155,7 +155,7 @@ def counting_calls():
 
 @pytest.mark.parametrize("seed", range(8))
 def test_long_chains_stay_right_and_cheap(seed):
-    """Each step uses the last result, often twice, so in full the expression grows like 2**steps."""
+    """Each step uses the last result, often twice, so written in full it keeps doubling."""
     rng = random.Random(seed)
     points = [draw_point(rng) | {POSITIVE: rng.randint(1, 9), PLACE: 0} for _ in range(3)]
     made = [leaf(symbol, points) for symbol in NAMES]

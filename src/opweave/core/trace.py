@@ -29,7 +29,7 @@ from opweave.ir.types import TensorType
 # Larger results of constants are left to the prepare stage, which shares them between shapes.
 _MAX_FOLDED = 4096
 # A weight-only value may be this much larger than its operands; beyond that, recompute it.
-_MAX_FIXED_GROWTH, _ALWAYS_FIXED = 16, 1 << 16
+_MAX_PREPARED_GROWTH, _ALWAYS_PREPARED = 16, 1 << 16
 _MAX_ELEMENTS = 1 << 40
 # The same object, with the type that only this layer and those above can name.
 context = cast("Context[Trace]", _context)
@@ -58,6 +58,7 @@ class Trace:
         self._memo: dict[Hashable, tuple[Tensor, ...]] = {}
         self._tensors: dict[Value, Tensor] = parent._tensors if parent else {}
         self._constants: dict[Hashable, Value] = parent._constants if parent else {}
+        self._originals: list[Array] = []  # Kept alive, so that no other array gets their `id`.
 
     @contextmanager
     def active(self) -> Iterator[Trace]:
@@ -91,6 +92,11 @@ class Trace:
         self._facts.add(nonnegative)
         self._guarded = True
 
+    @property
+    def hoists_invariants(self) -> bool:
+        """A check of sizes in a loop may be all that makes a later node safe to run."""
+        return self.repeats and not self._guarded
+
     def proves(self, nonnegative: Dim) -> bool:
         return dims.at_least(nonnegative, 0) or any(nonnegative in t._facts for t in self._chain())
 
@@ -122,19 +128,27 @@ class Trace:
             return self._captured(tensor)
         array = tensor.numpy()
         key = _constant_key(array)
-        if key not in self._constants:
-            node = Node(Const(frozen(array)), (), [tensor.type], is_weight_only=True)
-            self.root.nodes.append(node)
-            self._constants[key] = node.outputs[0]
-            self._tensors[node.outputs[0]] = tensor
-        return self._constants[key]
+        known_value = self._constants.get(key)
+        if known_value is not None and (
+            key != id(array) or _is_same(self._tensors[known_value].numpy(), array)
+        ):
+            return known_value
+        self.root._originals.append(array)
+        snapshot = frozen(array)
+        node = Node(Const(snapshot), (), [tensor.type], is_weight_only=True)
+        self.root.nodes.append(node)
+        (value,) = node.outputs
+        self._constants[key] = self._constants[_constant_key(snapshot)] = value
+        self._tensors[value] = Tensor(snapshot)
+        return value
 
     def _captured(self, tensor: DeviceTensor) -> Value:
         """As a constant it would pass through the host, so it is read as a variable is."""
-        if id(tensor) not in self._constants:
+        key = DeviceTensor, id(tensor)  # The variable keeps it alive.
+        if key not in self._constants:
             holder = state_variable(tensor, "captured")
-            self._constants[id(tensor)] = self.value_of(self.read(holder))
-        return self._constants[id(tensor)]
+            self._constants[key] = self.value_of(self.read(holder))
+        return self._constants[key]
 
     def remembered(self, key: Hashable) -> tuple[Tensor, ...] | None:
         return next((trace._memo[key] for trace in self._chain() if key in trace._memo), None)
@@ -180,8 +194,7 @@ class Trace:
         while home.parent is not None and node.operation.can_speculate:
             if any(isinstance(x, Traced) and x.trace is home for x in operands):
                 break
-            # A check of sizes in the loop may be all that makes a later node safe to run.
-            invariant = home.repeats and not home._guarded and home._symbols.isdisjoint(node.needs)
+            invariant = home.hoists_invariants and home._symbols.isdisjoint(node.needs)
             if not (invariant or node.outputs[0].is_weight_only):
                 break
             home = home.parent
@@ -217,6 +230,14 @@ def _constant_key(array: Array) -> Hashable:
     return (array.shape, *array.flat) if is_text else id(array)
 
 
+def _is_same(snapshot: Array, array: Array) -> bool:
+    """A NumPy array may be rewritten between its uses."""
+    return snapshot is array or (
+        (snapshot.dtype, snapshot.shape) == (array.dtype, array.shape)
+        and snapshot.tobytes() == array.tobytes()
+    )
+
+
 def _is_pure(primitive: Primitive) -> bool:
     return not (primitive.has_effect or primitive.graphs or primitive.symbols)
 
@@ -235,7 +256,8 @@ def _is_weight_only(
 ) -> bool:
     if not (primitive.can_speculate and all(map(is_weight_only, operands)) and _is_pure(primitive)):
         return False
-    return types[0].size <= _ALWAYS_FIXED + _MAX_FIXED_GROWTH * sum(x.type.size for x in operands)
+    operand_size = sum(x.type.size for x in operands)
+    return types[0].size <= _ALWAYS_PREPARED + _MAX_PREPARED_GROWTH * operand_size
 
 
 def _known_elements(

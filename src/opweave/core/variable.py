@@ -215,7 +215,8 @@ def write(variable: Variable, value: Tensor) -> None:
         common_device([variable.device, value.device])
         commit(variable, _kept(value))
     else:
-        context.trace.written[variable] = value
+        is_constant = type(value) is Tensor  # Its NumPy array could be rewritten before it is read.
+        context.trace.written[variable] = Tensor(frozen(value.numpy())) if is_constant else value
 
 
 def commit(variable: Variable, array: Data) -> None:
