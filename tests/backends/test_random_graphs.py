@@ -141,9 +141,7 @@ def test_native_matches_reference(seed, compare, use_target):
     later = draw.choice([[(3, height), (1, height)], [(batch, 9), (batch, 2)], [(3, 10), (5, 33)]])
     sizes = [(batch, height), *later]
     sizes += [(0, later[0][1]) if later[0][0] != batch else (batch, 0), later[0]]
-    calls = [
-        [data.uniform(-2, 2, (*size, *rest)).astype(np.float32)] for size in sizes
-    ]
+    calls = [[data.uniform(-2, 2, (*size, *rest)).astype(np.float32)] for size in sizes]
     kernels = compare(network, *calls, tolerance=1e-4)
     assert all(k.native or k.kind in ("Reshape", "Transpose", "Slice") for k in kernels)
 

@@ -6,6 +6,8 @@ import pytest
 from opweave import operations as ops
 from opweave.execution.function import function
 from opweave.execution.tracing import trace_function
+from opweave.ir.text import to_text
+from opweave.ir.types import TensorType
 from opweave.ir.verify import verify
 from opweave.passes.in_place import update_in_place
 from opweave.primitives.control import While
@@ -127,3 +129,8 @@ def test_results_are_those_of_copying(case, backend):
     for got, want in zip(results, case(ops.asarray(rows())), strict=True):
         np.testing.assert_array_equal(got, want)
     np.testing.assert_array_equal(x, rows())
+
+
+def test_as_text(expect_text):
+    graph = trace_function(chain, [TensorType(np.dtype("float32"), (5, 2))]).graph
+    expect_text("update_in_place", before=to_text(graph), after=to_text(update_in_place(graph)))

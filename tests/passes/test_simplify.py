@@ -1,84 +1,193 @@
-"""Each rewrite, as text before and after, and a case in which it must not fire."""
+"""Each rewrite as text before and after and by value, and cases in which it must not fire."""
+
+import dataclasses
 
 import numpy as np
+import pytest
 
 import opweave as ow
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.execution.tracing import trace_function
+from opweave.ir import dims
+from opweave.ir.text import to_text
 from opweave.ir.types import TensorType
 from opweave.ir.verify import verify
+from opweave.passes import algebra, folding, loops, strides, views
 from opweave.passes.prepare import split_prepare
+from opweave.passes.rewrite import Rule, rewrite
 from opweave.passes.simplify import simplify
+from opweave.transforms.replay import Replay
+
+RULES = [
+    rule
+    for module in (algebra, folding, loops, strides, views)
+    for rule in vars(module).values()
+    if isinstance(rule, Rule)
+]
+MAGIC = 12582912.0  # 1.5 * 2**23: adding it to a float32 rounds to a whole number.
+OPEN = dims.fresh(least=1)
 
 
-def ones(*shape):
-    return ow.asarray(np.ones(shape, np.float32))
+def random(*shape, seed=0):
+    return ow.asarray(np.random.default_rng(seed).uniform(0.5, 2, shape).astype(np.float32))
 
 
-def simplified(function, *shape, strict=False):
-    graph = simplify(trace_function(function, [TensorType(dtypes.float32, shape)]).graph, strict)
+W, A, B, S = random(4, 9), random(9, seed=1), random(9, seed=2), random(9, seed=3)
+WEIGHTS, BIAS, MEAN, VARIANCE = (ow.Variable(x) for x in (W, A, B, S))
+INFINITE, ROUNDER = (ow.Variable(np.full(9, n, np.float32)) for n in (np.inf, MAGIC))
+
+
+def batch_norm(x):
+    return (x @ WEIGHTS + BIAS - MEAN) * (1 / ops.sqrt(VARIANCE + 0.5)) + B
+
+
+def downsample(x):
+    y = ops.relu(ops.conv(x, random(3, 3, 2, 2), (1, 1)))
+    return y[:, ::2, ::2], y
+
+
+def recur(rows, test, start=0, step=1):
+    def body(values):
+        return values[0] + step, values[1] + ops.gather(rows, values[0]) @ W
+
+    return ops.while_loop(test, body, [ow.asarray(start), ops.zeros([1, 9])])[1]
+
+
+def count(rows):
+    return ops.from_dims(rows.type.shape[0], dtypes.int32)
+
+
+def checked_loop(rows):
+    def body(values):
+        ops.require(rows.type.shape[0] - 2, "Too short.")
+        return values[0] + 1, values[1] + ops.gather(rows, values[0]) @ W
+
+    initial = [ow.asarray(0), ops.zeros([1, 9])]
+    return ops.while_loop(lambda v: v[0] < count(rows), body, initial)[1]
+
+
+# A rule's name, and then what the case shows: the input's shape and a function.
+FIRES = {
+    "merge_reshapes": ((2, 3, 4), lambda x: ops.reshape(ops.reshape(x, [24]), [4, 6])),
+    "merge_transposes": (
+        (2, 3, 4),
+        lambda x: ops.permute_dims(ops.permute_dims(x, [1, 0, 2]), [0, 2, 1]),
+    ),
+    "merge_transposes.unit_axis": ((1, 3), ops.matrix_transpose),
+    "merge_slices": ((9,), lambda x: x[1:][::-2]),
+    "merge_pads": ((3,), lambda x: ops.pad(ops.pad(x, [(1, 0)]), [(0, 2)])),
+    "drop_factor_of_one": ((3,), lambda x: (x * 1 / 1) ** 1 + 2),
+    "square_by_product": ((3,), lambda x: ow.raw.Pow(x, 2.0)),
+    "cube_by_products": ((3,), lambda x: ow.raw.Pow(x, 3.0)),
+    "cube_by_products.half": ((3,), lambda x: ops.astype(x, dtypes.float16) ** 3),
+    "fold_scale": ((3, 4), lambda x: (x @ W + A) * S),
+    "fold_scale.variable_bias": ((3, 4), lambda x: (x @ WEIGHTS + BIAS) * 0.125),
+    "fold_scale.batch_norm": ((3, 4), batch_norm),
+    "merge_biases": ((3, 4), lambda x: x @ W + A - B),
+    "slice_before_pointwise_conv": (
+        (1, 5, 5, 2),
+        lambda x: ops.conv(x, random(1, 1, 2, 9), (2, 2)),
+    ),
+    "push_stride_back": ((1, 10, 10, 2), lambda x: downsample(x)[0]),
+    "hoist_product_of_rows": ((OPEN, 1, 4), lambda x: recur(x, lambda v: v[0] < count(x))),
+    "hoist_product_of_rows.down": ((200, 1, 4), lambda x: recur(x, lambda v: v[0] >= 0, 199, -1)),
+}
+STAYS = {
+    "merge_reshapes.not_adjacent": ((2, 3), lambda x: ops.reshape(-ops.reshape(x, [6]), [3, 2])),
+    "merge_transposes.single": ((2, 3), ops.matrix_transpose),
+    "merge_slices.reversal": ((9,), lambda x: x[::-1]),
+    "merge_pads.other_fill": ((3,), lambda x: ops.pad(ops.pad(x, [(1, 0)], -0.0), [(0, 2)])),
+    "drop_factor_of_one.broadcast": ((3,), lambda x: x * ow.ones((1, 1))),
+    "square_by_product.other_power": ((3,), lambda x: x**2.5),
+    "cube_by_products.several_powers": ((2,), lambda x: x ** ow.asarray([3.0, 1.0])),
+    "fold_scale.by_row": ((3, 4), lambda x: (x @ W) * random(3, 1)),
+    "fold_scale.shared": ((3, 4), lambda x: ((y := x @ W) * 2, y)),
+    "fold_scale.infinity": ((3, 4), lambda x: (x @ W) * np.inf),
+    "fold_scale.variable": ((3, 4), lambda x: (x @ W) * INFINITE),
+    "fold_scale.huge_weights": ((3, 4), lambda x: (x * 1e-30 @ (W * 1e35)) * 1e5),
+    "fold_scale.tiny": ((3, 4), lambda x: (x * 1e30 @ (W * 1e-20)) * 1e-30),
+    "fold_scale.rounded": ((3, 4), lambda x: (x @ W + MAGIC) * 2.0**-15),
+    "fold_scale.half": ((3, 4), lambda x: ops.astype(x, "float16") @ ops.astype(W, "float16") * 3),
+    "merge_biases.rounding": ((3, 4), lambda x: x @ W + MAGIC - MAGIC),
+    "merge_biases.bias_and_rounding": ((3, 4), lambda x: x @ W + A + MAGIC - MAGIC),
+    "merge_biases.variable": ((3, 4), lambda x: x @ W + ROUNDER - ROUNDER),
+    "slice_before_pointwise_conv.window": (
+        (1, 5, 5, 2),
+        lambda x: ops.conv(x, random(2, 2, 2, 3), (2, 2)),
+    ),
+    "push_stride_back.shared": ((1, 10, 10, 2), downsample),
+    "hoist_product_of_rows.few_trips": ((99, 1, 4), lambda x: recur(x, lambda v: v[0] < 3)),
+    "hoist_product_of_rows.open": ((OPEN, 1, 4), lambda x: recur(x, lambda v: v[0] < 3)),
+    "hoist_product_of_rows.early_exit": (
+        (200, 1, 4),
+        lambda x: recur(x, lambda v: (v[0] < 200) & (ops.sum(v[1] * v[1]) < 1)),
+    ),
+    "hoist_product_of_rows.embedding": ((1,), lambda x: recur(random(3, 1, 4), lambda v: v[0] < 3)),
+    "hoist_product_of_rows.checked": ((OPEN, 1, 4), checked_loop),
+}
+
+
+def traced(shape, function):
+    return trace_function(function, [TensorType(dtypes.float32, shape)])
+
+
+def rewritten(graph):
+    """Return the graph after all the rules, and the names of those that fired."""
+    fired = set()
+
+    def watched(rule):
+        def function(*arguments):
+            if (result := rule.function(*arguments)) is not None:
+                fired.add(rule.function.__name__)
+            return result
+
+        return dataclasses.replace(rule, function=function)
+
+    graph = rewrite(graph, list(map(watched, RULES)))
     verify(graph)
-    return split_prepare(graph)[1]
+    return graph, fired
 
 
-def steps(function, *shape, strict=False):
-    return " ".join(n.operation.name for n in simplified(function, *shape, strict=strict).nodes)
+def assert_same_values(tracing, graph, tolerance):
+    shape = [7 if size == OPEN else size for size in graph.inputs[0].type.shape]
+    x = ow.asarray(np.random.default_rng(9).normal(size=shape).astype(np.float32))
+    operands = [x, *(variable.read() for variable in tracing.read)]
+    before, after = (Replay({}).call(each, operands) for each in (tracing.graph, graph))
+    for got, want in zip(after, before, strict=True):
+        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * 10)
 
 
-def test_views_merge():
-    assert steps(lambda x: ops.reshape(ops.reshape(x, [24]), [4, 6]), 2, 3, 4) == "Reshape"
-    assert steps(lambda x: ops.matrix_transpose(ops.matrix_transpose(x)), 2, 3) == ""
-    assert steps(lambda x: ops.matrix_transpose(x), 1, 3) == "Reshape"
-    assert steps(lambda x: x[1:][::-2], 9) == "Slice"
+@pytest.mark.parametrize("case", FIRES)
+def test_rule_fires(case, expect_text):
+    tracing = traced(*FIRES[case])
+    graph, fired = rewritten(tracing.graph)
+    assert case.partition(".")[0] in fired
+    expect_text(case, before=to_text(tracing.graph), after=to_text(graph))
+    assert_same_values(tracing, graph, 1e-6)
+    assert_same_values(tracing, simplify(tracing.graph, False), 1e-6)
 
 
-def test_paddings_merge_only_with_the_same_fill():
-    assert steps(lambda x: ops.pad(ops.pad(x, [(1, 0)]), [(0, 2)]), 3) == "Pad"
-    assert steps(lambda x: ops.pad(ops.pad(x, [(1, 0)], -0.0), [(0, 2)]), 3) == "Pad Pad"
+@pytest.mark.parametrize("case", STAYS)
+def test_rule_does_not_fire(case):
+    tracing = traced(*STAYS[case])
+    assert rewritten(tracing.graph)[1] == set()
+    assert_same_values(tracing, simplify(tracing.graph, False), 0)
 
 
-def test_small_powers_become_products():
-    assert steps(lambda x: (x**2, x**1), 3) == "multiply"
-    assert steps(lambda x: x**3, 3) == "multiply multiply"
-    assert steps(lambda x: x**3, 3, strict=True) == "pow"
-    assert steps(lambda x: x * ones(1, 1), 3) == "multiply"
+def test_every_rule_has_both_kinds_of_case():
+    names = {rule.function.__name__ for rule in RULES}
+    for cases in FIRES, STAYS:
+        assert {case.partition(".")[0] for case in cases} == names
 
 
-def normalised(x):
-    return (x @ ones(4, 5) + ones(5) - ones(5) * 3) * (ones(5) * 2) + ones(5)
+@pytest.mark.parametrize("case", [c for c in FIRES if c.startswith(("cube", "fold", "merge_b"))])
+def test_strict_leaves_inexact_rules_out(case):
+    graph = traced(*FIRES[case]).graph
+    assert to_text(simplify(graph, True)) == to_text(graph)
 
 
-def test_batch_norm_folds_into_the_weights():
-    assert steps(normalised, 3, 4) == "MatMul add"
-    assert steps(normalised, 3, 4, strict=True) == "MatMul add subtract multiply add"
-
-
-def test_a_scale_stays_if_it_varies_by_row_or_the_product_is_shared():
-    assert steps(lambda x: (x @ ones(4, 5)) * (ones(3, 1) * 2), 3, 4) == "MatMul multiply"
-    assert steps(lambda x: ((y := x @ ones(4, 5)) * 2, y), 3, 4) == "MatMul multiply"
-
-
-def downsampled(x):
-    y = ops.relu(ops.conv(x, ones(3, 3, 2, 2), (1, 1)))
-    return ops.conv(y, ones(1, 1, 2, 4), (2, 2)), y
-
-
-def test_a_stride_moves_back_unless_the_skipped_pixels_are_used():
-    def sizes(function):
-        return [node.outputs[0].type.shape[1] for node in simplified(function, 1, 10, 10, 2).nodes]
-
-    assert sizes(lambda x: downsampled(x)[0]) == [4, 4, 4]
-    assert sizes(downsampled) == [8, 8, 4, 4]
-
-
-def test_a_loop_projects_its_inputs_beforehand_but_not_a_whole_embedding_table():
-    def recur(rows):
-        def body(values):
-            return values[0] + 1, values[1] + ops.gather(rows, values[0]) @ ones(4, 4)
-
-        return ops.while_loop(lambda v: v[0] < 9, body, [ow.asarray(0), ops.zeros([1, 4])])[1]
-
-    assert steps(recur, 9, 1, 4) == "MatMul While"
-    loop = simplified(lambda x: recur(ones(9, 1, 4)), 1).nodes[-1].operation
-    assert "MatMul" in [node.operation.name for node in loop.body.nodes]
+def test_folded_weights_are_prepared(expect_text):
+    prepare, run = split_prepare(simplify(traced((3, 4), batch_norm).graph, False))
+    assert [node.operation.name for node in run.nodes] == ["MatMul", "add"]
+    expect_text("split_prepare", prepare=to_text(prepare), run=to_text(run))

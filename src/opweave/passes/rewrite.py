@@ -42,9 +42,16 @@ def is_shared(tensor: Tensor) -> bool:
     return isinstance(tensor, Traced) and tensor.value in context.trace.shared
 
 
-def absorbing(tensor: Tensor) -> AbstractContextManager[None]:
-    """Return a context in which new nodes are attributed to `tensor`'s model nodes as well."""
-    return origin(*dict.fromkeys((*_origins(tensor), *context.origins)))
+def enclosing_loop() -> Node | None:
+    """Tell a rule which loop's own graph it is in, as that loop was before this sweep."""
+    assert isinstance(context.trace, _Rewriter)
+    return context.trace.loop
+
+
+def absorbing(*tensors: Tensor) -> AbstractContextManager[None]:
+    """Return a context in which new nodes are attributed to the tensors' model nodes as well."""
+    names = [name for tensor in tensors for name in _origins(tensor)]
+    return origin(*dict.fromkeys((*names, *context.origins)))
 
 
 def attributed_to(tensor: Tensor) -> AbstractContextManager[None]:
@@ -59,9 +66,10 @@ def _origins(tensor: Tensor) -> tuple[str, ...]:
 
 class _Rewriter(Trace):
     def __init__(
-        self, rules: Sequence[Rule], parent: _Rewriter | None = None, *, repeats: bool = False
+        self, rules: Sequence[Rule], parent: _Rewriter | None = None, loop: Node | None = None
     ) -> None:
-        super().__init__(parent, repeats=repeats)
+        super().__init__(parent, repeats=loop is not None)
+        self.loop = loop
         self.shared: set[Value] = parent.shared if parent else set()
         self._rules = rules
         self._by_target: dict[object, list[Rule]] = {}
@@ -104,9 +112,9 @@ class _Rewriter(Trace):
             return (Tensor(primitive.array),)
         if isinstance(primitive, Require):
             self.assume(primitive.slack)
-        repeats = isinstance(primitive, While)
+        loop = node if isinstance(primitive, While) else None
         primitive = primitive.map_graphs(
-            lambda inner: _Rewriter(self._rules, self, repeats=repeats).replay(inner, tensors)
+            lambda inner: _Rewriter(self._rules, self, loop).replay(inner, tensors)
         )
         operands = [tensors[value] for value in node.inputs]
         with origin(*node.origins):

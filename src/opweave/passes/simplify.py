@@ -1,7 +1,7 @@
 """The portable rewrites, in the order in which they run."""
 
 from opweave.ir.graph import Graph
-from opweave.passes import algebra, loops, strides, views
+from opweave.passes import algebra, folding, loops, strides, views
 from opweave.passes.rewrite import rewrite
 
 VIEW_RULES = [views.merge_reshapes, views.merge_transposes, views.merge_slices, views.merge_pads]
@@ -13,7 +13,7 @@ _EXACT = [
     loops.hoist_product_of_rows,
 ]
 # These change the low bits of results.
-_INEXACT = [algebra.cube_by_products, algebra.fold_scale, algebra.merge_biases]
+_INEXACT = [algebra.cube_by_products, folding.fold_scale, folding.merge_biases]
 
 
 def simplify(graph: Graph, strict: bool) -> Graph:

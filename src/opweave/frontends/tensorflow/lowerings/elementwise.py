@@ -8,7 +8,7 @@ import numpy as np
 
 from opweave import dtypes
 from opweave import operations as ops
-from opweave.core.tensor import Tensor, is_concrete
+from opweave.core.tensor import Tensor
 from opweave.core.trace import context
 from opweave.errors import OpweaveError, ShapeError
 from opweave.frontends.graph.registry import lowers
@@ -165,10 +165,6 @@ def atan2(y: Tensor, x: Tensor) -> Tensor:
 
 @lowers("Pow")
 def power(x: Tensor, y: Tensor) -> Tensor:
-    # Variances and GELU spell their squares and cubes so, and a product costs far less.
-    if is_concrete(y) and not y.ndim and x.dtype == y.dtype and y.numpy() in (2, 3):
-        wide = ops.widened(x)
-        return ops.astype(wide * wide if y.numpy() == 2 else wide * wide * wide, x.dtype)
     return ops.pow(x, y)
 
 
