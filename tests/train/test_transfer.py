@@ -1,14 +1,13 @@
 """A new head on a cut model: functions, streams of batches, validation and metrics."""
 
 import itertools
-from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import opweave as ow
 
-ROOT = Path(__file__).parents[2]
 X = np.random.default_rng(0).normal(size=(24, 3)).astype(np.float32)
 Y = (X[:, 0] > 0).astype(np.int64)
 BATCHES = [(X[at : at + 8], Y[at : at + 8]) for at in range(0, 24, 8)]
@@ -61,6 +60,15 @@ def test_every_form_of_data_trains_as_numpy_does(data, options):
     np.testing.assert_allclose(history.metrics["val_loss"], losses, rtol=1e-5)
     np.testing.assert_allclose(history.metrics["val_accuracy"], accuracies, rtol=1e-6)
     assert history == history.metrics["loss"] and len(history.metrics["accuracy"]) == 2
+
+
+def test_a_model_takes_its_columns_from_a_table(tmp_path):
+    head = ow.train.Dense(3, 2)
+    ow.save(lambda x: head(x), tmp_path, ow.TensorSpec("float32", (None, 3)))
+    model, table = ow.load(tmp_path, backend="numpy"), pa.table({"x": X.tolist(), "label": Y})
+    options = {"optimizer": ow.train.SGD(0.5), "batch_size": 8, "shuffle": False, "progress": False}
+    ow.train.fit(model, table, table["label"], lambda y, t: loss(y["output_0"], t), **options)
+    np.testing.assert_allclose(model.variables["head/kernel"], next(by_hand(1))[0], rtol=1e-5)
 
 
 def test_short_epochs_go_on_through_the_batches():

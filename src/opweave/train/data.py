@@ -1,7 +1,7 @@
 """The batches of each epoch, cut from arrays or taken from an iterable."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import optree
 from opweave import operations as ops
 from opweave.errors import OpweaveError, ShapeError
 from opweave.models import tables
+from opweave.models.model import Model
 
 
 class Batch(NamedTuple):
@@ -30,8 +31,8 @@ class Arrays:
     Without a seed nothing is shuffled.
     """
 
-    def __init__(self, inputs: Any, targets: Any, batch_size: int, seed: int | None) -> None:
-        self._all, self._batch_size, self._seed = _as_batch(inputs, targets), batch_size, seed
+    def __init__(self, examples: Batch, batch_size: int, seed: int | None) -> None:
+        self._all, self._batch_size, self._seed = examples, batch_size, seed
         self.count = self._all.size
         self.steps_per_epoch: int | None = -(-self.count // batch_size)
 
@@ -57,7 +58,9 @@ class Stream:
     An epoch is one pass. With `steps`, it is so many batches, and passes follow each other.
     """
 
-    def __init__(self, source: Any, what: str, epochs: int, steps: int | None = None) -> None:
+    def __init__(
+        self, model: object, source: Any, what: str, epochs: int, steps: int | None = None
+    ) -> None:
         if not (isinstance(source, Iterable) or callable(source) or hasattr(source, "__getitem__")):
             raise OpweaveError(f"{what} must be arrays or batches, not {source!r:.60}.")
         if isinstance(source, Iterator) and epochs > 1 and steps is None:
@@ -66,7 +69,7 @@ class Stream:
                 f"{what} is a generator, which gives only one epoch. "
                 f"Pass the function that makes it{endless}."
             )
-        self._source, self._what, self._steps = source, what, steps
+        self._model, self._source, self._what, self._steps = model, source, what, steps
         self._current: Iterator[Any] | None = None
         self.steps_per_epoch = steps or _length(source)
 
@@ -93,7 +96,7 @@ class Stream:
             self._current = self._pass()
 
     def _pass(self) -> Iterator[Any]:
-        source: Callable[[], Any] | Any = self._source
+        source = self._source
         if not isinstance(source, Iterable) and hasattr(source, "__getitem__"):
             items: Any = map(source.__getitem__, range(len(source)))  # As Keras' PyDataset has it.
         else:
@@ -104,13 +107,15 @@ class Stream:
             yield item
         if is_empty:
             raise OpweaveError(f"{self._what} has no more batches.")
+        if hasattr(source, "on_epoch_end"):  # A PyDataset shuffles there.
+            source.on_epoch_end()
 
     def _batch(self, item: Any) -> Batch:
         if not (isinstance(item, tuple | list) and len(item) == 2):
             raise OpweaveError(
                 f"Each batch of {self._what} must be a pair (inputs, targets), not {item!r:.60}."
             )
-        return _as_batch(*item)
+        return as_batch(self._model, *item)
 
 
 def _length(source: Any) -> int | None:
@@ -120,8 +125,10 @@ def _length(source: Any) -> int | None:
         return None
 
 
-def _as_batch(inputs: Any, targets: Any) -> Batch:
-    if tables.is_table(inputs):
+def as_batch(model: object, inputs: Any, targets: Any) -> Batch:
+    if tables.is_table(inputs) and isinstance(model, Model):
+        inputs = dict(zip(model.inputs, model.flatten(inputs), strict=False))
+    elif tables.is_table(inputs):
         inputs = {k: tables.as_array(k, x) for k, x in tables.columns_of(inputs).items()}
     # A list is data here, not a structure.
     given: Any = dict(inputs) if isinstance(inputs, Mapping) else inputs, targets

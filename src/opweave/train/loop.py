@@ -17,7 +17,7 @@ from opweave.errors import OpweaveError
 from opweave.models.model import Model
 from opweave.train.arguments import expect_at_least
 from opweave.train.checkpoints import Checkpoints
-from opweave.train.data import Arrays, Stream, is_arrays
+from opweave.train.data import Arrays, Stream, as_batch, is_arrays
 from opweave.train.history import History, Means, Progress
 from opweave.train.optimizers import Adam, Optimizer
 from opweave.train.steps import Loss, Steps
@@ -65,7 +65,7 @@ def fit(
     if is_arrays(inputs, targets):
         if steps_per_epoch is not None:
             raise OpweaveError("steps_per_epoch goes with an iterable of batches, not with arrays.")
-        data = Arrays(inputs, targets, batch_size, seed if shuffle else None)
+        data = Arrays(as_batch(model, inputs, targets), batch_size, seed if shuffle else None)
         settings = {
             "examples": data.count,
             "batch_size": batch_size,
@@ -73,9 +73,9 @@ def fit(
             "seed": seed,
         }
     else:
-        data = Stream(inputs, "inputs", epochs, steps_per_epoch)
+        data = Stream(model, inputs, "inputs", epochs, steps_per_epoch)
         settings = {"steps_per_epoch": steps_per_epoch or 0}
-    held_out = _validation_data(validation, batch_size, epochs)
+    held_out = _validation_data(model, validation, batch_size, epochs)
     steps = Steps(model, measures, optimizer, data.sample)
     steps.choose(variables, frozen)
 
@@ -137,10 +137,12 @@ def _advance(
         yield True
 
 
-def _validation_data(given: Any, batch_size: int, epochs: int) -> Arrays | Stream | None:
+def _validation_data(
+    model: object, given: Any, batch_size: int, epochs: int
+) -> Arrays | Stream | None:
     if isinstance(given, tuple) and len(given) == 2:
-        return Arrays(given[0], given[1], batch_size, None)
-    return None if given is None else Stream(given, "validation", epochs)
+        return Arrays(as_batch(model, *given), batch_size, None)
+    return None if given is None else Stream(model, given, "validation", epochs)
 
 
 def _measures(loss: Any, metrics: Any) -> dict[str, Loss]:
