@@ -13,6 +13,8 @@ _NAMES = {
     "execution.function": "function",
     "frontends.loading": "load",
     "frontends.tensorflow.catalog": "ops register_op",
+    "compiled.loading": "load_compiled",
+    "compiled.writing": "compile",
     "models.model": "Model",
     "models.specs": "RaggedTensor SparseTensor TensorSpec",
     "core.device": "device devices",

@@ -13,6 +13,8 @@ from opweave.core.variable import Variable as Variable
 from opweave.execution.function import function as function
 from opweave.frontends.loading import load as load
 from opweave.frontends.tensorflow.catalog import ops as ops, register_op as register_op
+from opweave.compiled.loading import load_compiled as load_compiled
+from opweave.compiled.writing import compile as compile
 from opweave.models.model import Model as Model
 from opweave.models.specs import (
     RaggedTensor as RaggedTensor, SparseTensor as SparseTensor, TensorSpec as TensorSpec

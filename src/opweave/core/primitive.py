@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from opweave.core.context import context as context
 from opweave.core.device import pjrt
-from opweave.core.tensor import DeviceTensor, Recorder, Tensor
+from opweave.core.tensor import DeviceTensor, Tensor
 from opweave.dtypes import Array, DType
 from opweave.errors import OpweaveError, UnsupportedError
 from opweave.ir.dims import Dim, Shape
@@ -20,19 +20,6 @@ from opweave.ir.types import TensorType
 
 if TYPE_CHECKING:
     from opweave.core.rows import Rows
-
-
-T = TypeVar("T")
-
-
-class Context(threading.local, Generic[T]):
-    """What this thread is tracing, and the model nodes that it is at."""
-
-    trace: T | None = None
-    origins: tuple[str, ...] = ()
-
-
-context: Context[Recorder] = Context()
 
 
 @contextmanager

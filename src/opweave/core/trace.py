@@ -14,9 +14,10 @@ import numpy as np
 
 from opweave import config, dtypes
 from opweave.core import known
+from opweave.core.context import Context
+from opweave.core.context import context as _context
 from opweave.core.device import Device
-from opweave.core.primitive import Const, Context, FromDims, Primitive
-from opweave.core.primitive import context as _context
+from opweave.core.primitive import Const, FromDims, Primitive
 from opweave.core.tensor import DeviceTensor, Tensor, Traced, frozen, is_concrete, is_weight_only
 from opweave.core.variable import Variable, state_variable
 from opweave.dtypes import Array

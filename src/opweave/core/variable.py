@@ -15,8 +15,8 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from opweave import dtypes
+from opweave.core.context import context
 from opweave.core.device import HOST, Device, common_device
-from opweave.core.primitive import context
 from opweave.core.tensor import (
     Data,
     DeviceTensor,

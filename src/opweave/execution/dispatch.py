@@ -11,17 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from opweave.core.device import Device, common_device
+from opweave.core.device import HOST, Device, common_device
 from opweave.core.tensor import Data, tensor_of
 from opweave.errors import NotStaticError, OpweaveError
+from opweave.execution import progress
 from opweave.execution.interpreter import Interpreter
 from opweave.execution.lock import Lock
 from opweave.execution.options import Options
-from opweave.execution.pattern import Arguments, Key, Pattern
+from opweave.execution.pattern import Arguments, Key, Pattern, describe
 from opweave.execution.program import Program
+from opweave.execution.program_cache import ProgramCache
 from opweave.execution.selector import Selector
 from opweave.execution.stages import compile_program
-from opweave.execution.tracing import FlatFunction, trace_function
+from opweave.execution.tracing import FlatFunction, Tracing, trace_function
 from opweave.ir import dims
 from opweave.ir.dims import Dim
 from opweave.ir.types import TensorType
@@ -57,14 +59,23 @@ class Dispatcher(Selector):
         adaptive: bool = False,
         validate: Callable[[Sequence[Data]], None] = lambda arrays: None,
         declared: Sequence[Sequence[int | None] | None] = (),
+        cache: ProgramCache | None = None,
     ) -> None:
         super().__init__()
         self._function, self.options, self._declared = function, options, declared
-        self._adaptive, self._validate = adaptive, validate
+        self._adaptive, self._validate, self._cache = adaptive, validate, cache
         self._variants: list[_Variant] = []
         # For each combination of types and ranks, the sizes so far; None where they have changed.
         self._seen: dict[Hashable, list[list[int | None]]] = {}
         self._compile_lock = Lock()
+
+    def prepare(self, types: Sequence[TensorType]) -> None:
+        """Compile for these types now, and prepare the weights, so that no call waits."""
+        with self._compile_lock, collector.paused():
+            if not any(v.pattern.description == describe(types) for v in self._variants):
+                self._variants.append(variant := self._variant(types, self.options.device))
+                assert isinstance(variant.program, Program)
+                variant.program.link()
 
     def _choose(self, key: Key, arrays: Sequence[Data]) -> tuple[Pattern, Program | Interpreter]:
         device = common_device([self.options.device, *[array.device for array in arrays]])
@@ -139,20 +150,35 @@ class Dispatcher(Selector):
             if not self._adaptive:
                 raise
             reason = error
-        small = [a.dtype.kind in "biu" and a.size <= _MAX_CONSTANT_INPUT for a in arrays]
-        if any(small):
+        if any(map(_may_be_constant, arrays)):
             try:
-                choices = zip(arrays, types, small, strict=True)
-                arguments = [np.array(a) if is_small else t for a, t, is_small in choices]
-                return self._variant(arguments, device)
+                return self._variant(with_constants(arrays), device)
             except NotStaticError as error:
                 reason = error
         interpreter = Interpreter(self._function, reason, self.state_lock, device)
         return _Variant(Pattern(types), device, interpreter)
 
     def _variant(self, arguments: Arguments, device: Device) -> _Variant:
-        tracing = trace_function(self._function, arguments)
-        options = replace(self.options, device=device)
-        return _Variant(
-            Pattern(arguments), device, compile_program(tracing, options, self.state_lock)
-        )
+        options, cache = replace(self.options, device=device), self._cache
+        if options.backend != "native" or options.profile or device != HOST:
+            cache = None
+        if (program := cache and cache.get(arguments, options, self.state_lock)) is None:
+            with progress.shown("compiling"):
+                tracing = trace_to_compile(self._function, arguments)
+                program = compile_program(tracing, options, self.state_lock)
+                if cache:
+                    cache.put(arguments, options, program)
+        return _Variant(Pattern(arguments), device, program)
+
+
+def trace_to_compile(function: FlatFunction, arguments: Arguments) -> Tracing:
+    return trace_function(function, arguments)
+
+
+def with_constants(arrays: Sequence[Data]) -> Arguments:
+    """Return the arrays' types, but small integer arrays as themselves."""
+    return [np.array(x) if _may_be_constant(x) else tensor_of(x).type for x in arrays]
+
+
+def _may_be_constant(array: Data) -> bool:
+    return array.dtype.kind in "biu" and array.size <= _MAX_CONSTANT_INPUT

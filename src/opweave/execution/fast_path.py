@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
 from opweave.backends.executable import FastCall
-from opweave.core.primitive import context
+from opweave.core.context import context
 from opweave.runtime.gate import any_gate
 
 Method = TypeVar("Method", bound=Callable[..., Any])

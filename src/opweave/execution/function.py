@@ -1,6 +1,7 @@
 """`ow.function`: compiling Python code over tensors."""
 
 import functools
+import sys
 import types
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -130,6 +131,14 @@ class Function(Generic[R]):
         """Return a line for each of the latest traces, which says why it was needed."""
         return str(self._log)
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """A decorated function goes by its name, as any other does. The copy compiles anew."""
+        name = getattr(self, "__qualname__", "")
+        module = sys.modules.get(getattr(self, "__module__", ""))
+        if functools.reduce(lambda x, y: getattr(x, y, None), name.split("."), module) is self:
+            return name
+        return Function, (self.python_function, self.input_signature, self._donated, self._options)
+
     def __get__(self, instance: Any, owner: type | None = None) -> "Function[R]":
         if instance is None:
             return self
@@ -202,6 +211,9 @@ class _Method(Function[R]):
 
     def __get__(self, instance: Any, owner: type | None = None) -> "Function[R]":
         return self
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return self.python_function.__reduce__()
 
     def _take_fast_call(self, fast_call: FastCall) -> None:
         """A fast path refers back to its function, and that cycle would keep the object alive."""

@@ -2,12 +2,13 @@
 
 import operator
 from collections.abc import Hashable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from opweave.core.tensor import Data
 from opweave.dtypes import Array
+from opweave.ir import dims
 from opweave.ir.dims import Dim
 from opweave.ir.types import TensorType
 
@@ -26,7 +27,7 @@ def key_of(arrays: Sequence[Data]) -> Key:
 
 
 class Pattern:
-    """The calls that fit `arguments`, on any device. A symbol has one size, which is not 0."""
+    """The calls that fit `arguments`, on any device. A symbol has one size, within its bounds."""
 
     def __init__(self, arguments: Arguments) -> None:
         words: list[Hashable] = []
@@ -40,7 +41,8 @@ class Pattern:
             places += start, count + start + 1, count + start + 2
             for at, dim in enumerate(argument.shape, start + 3):
                 places.append(count + at if type(dim) is int else firsts.setdefault(dim, at))
-        self._words, self._symbols = tuple(words), tuple(firsts.values())
+        self._words, self.description = tuple(words), describe(arguments)
+        self._nonzero = tuple(at for dim, at in firsts.items() if dims.bounds(dim)[0] > 0)
         self._expected = operator.itemgetter(*places) if places else tuple
         self.constants = {n: x for n, x in enumerate(arguments) if not isinstance(x, TensorType)}
 
@@ -51,4 +53,33 @@ class Pattern:
             np.array_equal(constant, arrays[number]) for number, constant in self.constants.items()
         ):
             return False
-        return all(map(key.__getitem__, self._symbols))
+        return all(map(key.__getitem__, self._nonzero))
+
+
+def describe(arguments: Arguments) -> list[Any]:
+    """Return arguments as plain data, with a symbol as its number, its least size and its hint."""
+    numbers: dict[Dim, int] = {}
+
+    def size(dim: Dim) -> Any:
+        if (symbol := dims.as_symbol(dim)) is None:
+            return dim
+        return [numbers.setdefault(dim, len(numbers)), symbol.bounds[0], symbol.hint]
+
+    return [
+        [x.dtype, [*map(size, x.shape)], None if isinstance(x, TensorType) else x.ravel().tolist()]
+        for x in arguments
+    ]
+
+
+def from_description(description: Sequence[Any]) -> Arguments:
+    symbols: dict[int, Dim] = {}
+
+    def size(item: Any) -> Dim:
+        return item if type(item) is int else symbols.setdefault(item[0], dims.fresh(least=item[1]))
+
+    return [
+        TensorType(dtype, tuple(map(size, shape)))
+        if elements is None
+        else np.array(elements, dtype).reshape(shape)
+        for dtype, shape, elements in description
+    ]

@@ -56,8 +56,10 @@ class Roles(NamedTuple):
 
 
 class _Linked:
-    def __init__(self, guard: Guard, weights: Sequence[Array], runner: Runner) -> None:
-        self.guard, self.weights, self.runner = guard, weights, runner
+    def __init__(
+        self, guard: Guard, sources: list[Weight], weights: Sequence[Array], runner: Runner
+    ) -> None:
+        self.guard, self.sources, self.weights, self.runner = guard, sources, weights, runner
         self.fast_call: FastCall | None = None
 
 
@@ -118,7 +120,7 @@ class Program:
             if sources[-1].type != self.roles.types[index]:
                 raise StaleError
         weights = self.prepare(sources)
-        self._linked = linked = _Linked(guard, weights, self.executable.link(weights))
+        self._linked = linked = _Linked(guard, sources, weights, self.executable.link(weights))
         return linked
 
     def _state_arrays(self) -> list[Any]:

@@ -40,7 +40,7 @@ _constant_names: dict[int, bytes] = {}
 class Entry(NamedTuple):
     """One prepared array in a manifest: its key, and how each source that it holds whole is packed.
 
-    If it is one large source as it lies, then `same_as` is that one's index.
+    If it is one large or opaque source as it lies, then `same_as` is that one's index.
     """
 
     key: bytes
@@ -107,7 +107,9 @@ class Preparation:
         for value in self._graph.outputs:
             packings = self._packings.get(value, ())
             whole = (n for n, steps in packings if all(type(p) is Reshape for p, _ in steps))
-            entries.append(Entry(keys[value], packings, next(whole, None)))
+            is_opaque = value.type.dtype.hasobject and value.producer is None
+            same_as = self._graph.inputs.index(value) if is_opaque else next(whole, None)
+            entries.append(Entry(keys[value], packings, same_as))
         return entries
 
 
@@ -167,14 +169,14 @@ def _keys(graph: Graph, sources: Sequence[Weight]) -> dict[Value, bytes]:
     return keys
 
 
+def content_name(array: Array) -> bytes:
+    content = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    return xxhash.xxh3_128_digest(content) + f"{array.dtype.type}{array.shape}".encode()
+
+
 def _constant_name(array: Array) -> bytes:
-    """Name a read-only array of numbers by its content."""
+    """A constant is read-only, so it is hashed once."""
     if id(array) not in _constant_names:
-        if array.dtype.hasobject:
-            name = unique_name()
-        else:
-            content = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-            name = repr((array.dtype, array.shape)).encode() + xxhash.xxh3_128_digest(content)
-        _constant_names[id(array)] = name
+        _constant_names[id(array)] = unique_name() if array.dtype.hasobject else content_name(array)
         weakref.finalize(array, _constant_names.pop, id(array), None).atexit = False
     return _constant_names[id(array)]

@@ -86,7 +86,7 @@ class Checkpoint:
         return Path(f"{self._prefix}.data-{shard:05d}-of-{self._shard_count:05d}")
 
     def _shard_size(self, shard: int) -> int:
-        with open_file(self._shard_path(shard)) as (_, size):
+        with open_file(self._shard_path(shard), record=False) as (_, size):
             return size
 
     def _read_stored(self, entry: Any) -> Array:
@@ -107,7 +107,8 @@ class Checkpoint:
         return array.reshape(shape)
 
     def _read_bytes(self, entry: Any) -> Array:
-        with open_file(self._shard_path(entry.shard_id)) as (file, size):
+        # The index has each tensor's checksum, and a loaded weight is named by its content.
+        with open_file(self._shard_path(entry.shard_id), record=False) as (file, size):
             if 0 <= entry.offset <= size - entry.size:
                 raw = np.empty(entry.size, np.uint8)
                 file.seek(entry.offset)

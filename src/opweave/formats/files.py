@@ -5,9 +5,10 @@ import re
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from io import BufferedReader
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from google.protobuf.message import DecodeError
 
@@ -44,9 +45,36 @@ _SIGNATURES = {
 }
 
 
+# What changes when a file does; None for what is not a file.
+Stamp: TypeAlias = tuple[int, ...] | None
+_opened: ContextVar[dict[Path, Stamp] | None] = ContextVar("opened", default=None)
+
+
+def stamp_of(path: Path) -> Stamp:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    is_file = stat.S_ISREG(status.st_mode)
+    return (status.st_ino, status.st_size, status.st_ctime_ns) if is_file else None
+
+
 @contextmanager
-def open_file(path: Path) -> Iterator[tuple[BufferedReader, int]]:
+def recording() -> Iterator[dict[Path, Stamp]]:
+    """Collect the files that `open_file` opens inside, each as it was when first opened."""
+    opened: dict[Path, Stamp] = {}
+    token = _opened.set(opened)
+    try:
+        yield opened
+    finally:
+        _opened.reset(token)
+
+
+@contextmanager
+def open_file(path: Path, *, record: bool = True) -> Iterator[tuple[BufferedReader, int]]:
     """Give a regular file and its size. Failures to open or read it become `FormatError`."""
+    if record and (opened := _opened.get()) is not None and path not in opened:
+        opened[path] = stamp_of(path)
     try:
         mode = path.stat().st_mode
         if not stat.S_ISREG(mode):  # Opening a pipe would wait for a writer.

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from opweave.models.definition import DEFAULT_SIGNATURE as DEFAULT_SIGNATURE
 from opweave.models.definition import Definition
 from opweave.models.specs import TensorSpec
-
-DEFAULT_SIGNATURE = "serving_default"
 
 
 @dataclass(frozen=True)

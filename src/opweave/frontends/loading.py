@@ -6,7 +6,10 @@ from pathlib import Path
 
 from opweave.errors import OpweaveError
 from opweave.execution.options import Options
+from opweave.formats import files
 from opweave.frontends.interface import Choice, read_model_file
+from opweave.models.definition import DEFAULT_SIGNATURE, USER_SUPPLIED
+from opweave.models.identity import Identity, name_weights
 from opweave.models.instance import Instance
 from opweave.models.model import Model
 from opweave.runtime import collector
@@ -36,9 +39,15 @@ def load(
     if not isinstance(path, str | os.PathLike) or "\0" in os.fspath(path):
         raise OpweaveError(f"A model is loaded from a path, which {path!r:.60} is not.")
     choice = Choice(signature, _names("inputs", inputs), _names("outputs", outputs), floats)
-    with collector.paused():
+    with collector.paused(), files.recording() as read:
         file = read_model_file(Path(path), _names("tags", tags))
-        return Model(Instance(file.define(choice), options), file.signatures)
+        definition = file.define(choice)
+    assets = map(Path, sorted(definition.resources.get("assets", ())))
+    identity = None if USER_SUPPLIED else Identity(read, assets, (file.format, file.tags, choice))
+    name_weights(definition, identity)
+    only = file.signatures[0] if len(file.signatures) == 1 else DEFAULT_SIGNATURE
+    instance = Instance(definition, options, signature=signature or only, identity=identity)
+    return Model(instance, file.signatures)
 
 
 def _names(option: str, value: str | Iterable[str] | None) -> list[str] | None:

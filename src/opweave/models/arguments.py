@@ -1,5 +1,7 @@
 """From what a caller passes to the arrays that a model takes, changing no value on the way."""
 
+import functools
+import importlib
 import itertools
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
@@ -7,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from opweave import dtypes
-from opweave import operations as ops
 from opweave.core.tensor import DeviceTensor, Tensor, Traced, data_of, placed, tensor_of
 from opweave.core.variable import Variable
 from opweave.dtypes import Array, DType
@@ -42,9 +43,15 @@ def flatten(
     return parts
 
 
+@functools.cache
+def _operations() -> Any:
+    """Importing these takes longer than a compiled model's whole start."""
+    return importlib.import_module("opweave.operations")
+
+
 def _holds_floats(value: Any) -> bool:
     try:
-        dtype = value.dtype if isinstance(value, Tensor) else ops.to_array(value).dtype
+        dtype = value.dtype if isinstance(value, Tensor) else _operations().to_array(value).dtype
     except OpweaveError:
         return False
     return dtypes.kind(dtype) == "f"
@@ -58,15 +65,17 @@ def check_shapes(ports: Mapping[str, Port], parts: Sequence[Array | Tensor]) -> 
             if spec.shape is None:
                 continue
             what = "the input" if port.spec.kind == "dense" else "a part of the input"
-            message = ops.literal(f"The shape of {what} {name!r} must fit {spec}, but it is ")
+            message = _operations().literal(
+                f"The shape of {what} {name!r} must fit {spec}, but it is "
+            )
             shape = tensor_of(part).type.shape
             if len(spec.shape) != part.ndim:
                 advice = _rank_advice(name, spec.shape, shape)
-                ops.require(-1, message + "{}.\n{}", shape, advice)
+                _operations().require(-1, message + "{}.\n{}", shape, advice)
             for axis, (wanted, size) in enumerate(zip(spec.shape, shape, strict=True)):
                 if wanted is not None:
                     advice = f"Pass {name!r} with the size {wanted} along axis {axis}."
-                    ops.require_equal(size, wanted, message + "{}.\n{}", shape, advice)
+                    _operations().require_equal(size, wanted, message + "{}.\n{}", shape, advice)
 
 
 def _rank_advice(name: str, wanted: tuple[int | None, ...], given: tuple[Any, ...]) -> str:
@@ -120,6 +129,8 @@ def _spread(name: str, value: Any, ports: Mapping[str, Port]) -> list[tuple[str,
 
 def convert(value: Any, dtype: DType | None) -> Part:
     """Return a value with the given element type. Only the rounding of floats may change it."""
+    if type(value) is np.ndarray and value.dtype is dtype and not value.dtype.hasobject:
+        return value
     if isinstance(value, Variable):
         value = value.read()
     if isinstance(value, Traced):
@@ -132,8 +143,8 @@ def convert(value: Any, dtype: DType | None) -> Part:
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise DTypeError("It has masked elements; fill them in first.")
     if dtype is None:
-        return ops.asarray(value).numpy()
-    array = ops.to_array(value)
+        return _operations().asarray(value).numpy()
+    array = _operations().to_array(value)
     if array.dtype == dtype:
         return array
     if not array.size:
@@ -190,7 +201,7 @@ def _convert_traced(value: Traced, dtype: DType | None) -> Any:
     lossless = np.can_cast(value.dtype, dtype) and _may_convert(value.dtype, dtype, False)
     if not (rounds or lossless):
         raise _type_error(value.dtype)
-    return ops.astype(value, dtype)
+    return _operations().astype(value, dtype)
 
 
 def _type_error(dtype: DType) -> DTypeError:

@@ -1,7 +1,9 @@
 """A definition with state and options of its own: the part of a model that traces and compiles."""
 
+import contextlib
 import dataclasses
 import functools
+import pickle
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,15 +17,19 @@ from opweave.core.tensor import Tensor, data_of, tensor_of
 from opweave.core.trace import context
 from opweave.core.variable import Variable, copy_on, restore, write
 from opweave.dtypes import DType
-from opweave.errors import OpweaveError, suggest
+from opweave.errors import NotStaticError, OpweaveError, suggest
+from opweave.execution import open_shapes
 from opweave.execution.dispatch import MAX_PROGRAMS, Dispatcher
 from opweave.execution.options import Options
+from opweave.execution.program_cache import ProgramCache
 from opweave.execution.tracing import Tracing, trace_function
 from opweave.ir import dims
 from opweave.ir.dims import Dim
 from opweave.ir.types import TensorType
 from opweave.models import arguments
-from opweave.models.definition import Definition, Resources
+from opweave.models.definition import DEFAULT_SIGNATURE, Definition, Resources
+from opweave.models.identity import Identity, name_weights
+from opweave.models.pickling import dumps
 from opweave.models.specs import KernelProfile, TensorSpec
 
 _MIN_PROFILED_CALLS, _MAX_PROFILED_CALLS = 3, 100
@@ -33,6 +39,7 @@ class Instance:
     """It works on the parts of the inputs, in order, which `Model` has converted already.
 
     A `twin` is another signature of the same file, with which it shares its state.
+    With an `identity`, its programs go to the disk cache.
     """
 
     def __init__(
@@ -42,8 +49,11 @@ class Instance:
         state: Mapping[Any, Any] | None = None,
         *,
         twin: "Instance | None" = None,
+        signature: str = DEFAULT_SIGNATURE,
+        identity: Identity | None = None,
     ) -> None:
         self.definition, self.options = definition, options
+        self.signature, self._identity = signature, identity
         self.inputs, self.outputs = definition.inputs, definition.outputs
         self.defaults = definition.defaults
         state = definition.resources if state is None else state
@@ -143,6 +153,31 @@ class Instance:
             for k, each in zip(program.kernels, times, strict=True)
         ]
 
+    def warm_up(self) -> None:
+        specs = [part for port in self.inputs.values() for part in port.parts]
+        if any(spec.dtype is None or spec.shape is None for spec in specs):
+            raise OpweaveError(
+                "The file does not give the rank of every input, so warm_up needs an example."
+            )
+        self.dispatch.prepare(open_shapes.tied(specs))
+        # Where sizes must agree for tracing to succeed, no valid call needs this one.
+        with contextlib.suppress(NotStaticError):
+            self.dispatch.prepare(open_shapes.independent(specs, least=1))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The variables go through the caller's pickler, which keeps them shared with its others.
+        definition = dumps(dataclasses.replace(self.definition, resources={}))
+        with self.dispatch.state_lock:
+            state = self.definition.resources, dict(self.resources)
+        return _unpickle, (definition, *state, self.options, self.signature, self._identity)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Instance":
+        twin = self.copy()
+        for key, value in twin.resources.items():
+            if isinstance(value, Variable):
+                twin.resources[key] = memo.setdefault(id(self.resources[key]), value)
+        return twin
+
     def reset(self) -> None:
         loaded = self.definition.resources
         with self.dispatch.state_lock:
@@ -160,7 +195,8 @@ class Instance:
         """Return one with these changes to its options, and a copy of its present state."""
         options = dataclasses.replace(self.options, **changes)
         with self.dispatch.state_lock:
-            return Instance(self.definition, options, dict(self.resources))
+            names = {"signature": self.signature, "identity": self._identity}
+            return Instance(self.definition, options, dict(self.resources), **names)
 
     def twin(self, **changes: Any) -> "Instance":
         """Return one with these changes to its definition, which shares its state."""
@@ -168,7 +204,13 @@ class Instance:
 
     def _dispatcher(self) -> Dispatcher:
         validate = functools.partial(arguments.check_shapes, self.inputs)
-        return Dispatcher(self.function, self.options, adaptive=True, validate=validate)
+        cache = None
+        if (identity := self._identity) is not None:
+            loaded = self.definition.resources
+            cache = ProgramCache(identity.digest, loaded, self.resources, identity.is_intact)
+        return Dispatcher(
+            self.function, self.options, adaptive=True, validate=validate, cache=cache
+        )
 
     def _checked(self, parts: Sequence[Any]) -> list[Tensor]:
         tensors = list(map(tensor_of, parts))
@@ -188,6 +230,21 @@ class Instance:
         except OpweaveError as error:
             raise type(error)(f"{message} {error.message}") from None
         return ops.conform(tensor, wanted.shape, "{} It is {}.", message, tensor.type)
+
+
+def _unpickle(
+    definition: bytes,
+    loaded: Resources,
+    state: Resources,
+    options: Options,
+    signature: str,
+    identity: Identity | None,
+) -> Instance:
+    whole = dataclasses.replace(pickle.loads(definition), resources=loaded)
+    name_weights(whole, identity)
+    instance = Instance(whole, options, {}, signature=signature, identity=identity)
+    instance.resources.update(state)
+    return instance
 
 
 def _pure_call(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opweave import dtypes
-from opweave.core.primitive import context
+from opweave.core.context import context
 from opweave.errors import OpweaveError, quoted
 from opweave.execution import fast_path
 from opweave.execution.fast_path import no_fast_path
@@ -103,8 +103,11 @@ class Model:
         return Model(self.instance.copy(), self._signatures)
 
     def warm_up(self, inputs: Any = None, /, **named: Any) -> None:
-        """Compile it for inputs like these, without running it."""
-        self.instance.dispatch.program_for(self.flatten(inputs, **named))
+        """Compile it now, so that no call waits: for all its open axes, or for these inputs."""
+        if inputs is None and not named:
+            self.instance.warm_up()
+        else:
+            self.instance.dispatch.program_for(self.flatten(inputs, **named))
 
     def profile(self, inputs: Any, /, *, seconds: float = 1.0) -> list[KernelProfile]:
         """Call a copy of it for about so long, and return what each kernel costs in one call."""
@@ -162,6 +165,9 @@ class Model:
         ((name, spec),) = self.inputs.items()
         is_open = spec.dtype == dtypes.string and arguments.spelt_as_in(given, name) is None
         return is_open and bool(self.instance.features)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.instance, self._signatures)
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{name!r}: {spec}" for name, spec in self.inputs.items())

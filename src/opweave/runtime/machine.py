@@ -6,7 +6,8 @@ import mmap
 import os
 import struct
 import sys
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import NamedTuple
 
 # Feature: CPUID leaf, subleaf, register (0 to 3 for EAX to EDX) and bit, from Intel's manual.
 _X86_SCALAR = {
@@ -72,8 +73,7 @@ ARM_FEATURES = {
 }
 
 
-@dataclass(frozen=True)
-class Machine:
+class Machine(NamedTuple):
     """A processor in LLVM's words. `features` reads like "+avx2,+fma,-avx512f"."""
 
     triple: str
@@ -84,6 +84,24 @@ class Machine:
 def is_arm() -> bool:
     """Say whether this process runs 64-bit Arm code."""
     return os.uname().machine in ("aarch64", "arm64")
+
+
+def host_platform() -> str:
+    """Return the architecture and the system, such as "x86_64-linux" or "aarch64-macos"."""
+    architecture = "aarch64" if is_arm() else os.uname().machine
+    return f"{architecture}-{'macos' if sys.platform == 'darwin' else sys.platform}"
+
+
+@functools.cache
+def host_identity() -> str:
+    """Return a text that differs between any two processors whose instructions may differ."""
+    if os.uname().machine == "x86_64":
+        cpuid, _ = _x86_instructions()
+        model, _, *first = cpuid(1, 0)  # The word that is left out numbers the core.
+        words = [model, *first, *cpuid(7, 0), *cpuid(7, 1), *cpuid(0x8000_0001, 0)]
+    else:
+        words = [*map(_getauxval, (_AT_HWCAP, _AT_HWCAP2))] if sys.platform == "linux" else []
+    return f"{host_platform()} {sorted(host_features())} {words}"
 
 
 @functools.cache
@@ -98,7 +116,8 @@ def host_features() -> frozenset[str]:
     return _x86_features() if os.uname().machine == "x86_64" else frozenset()
 
 
-def _x86_features() -> frozenset[str]:
+@functools.cache
+def _x86_instructions() -> tuple[Callable[[int, int], tuple[int, ...]], Callable[[], int]]:
     protection = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
     page = mmap.mmap(-1, mmap.PAGESIZE, flags=mmap.MAP_PRIVATE, prot=protection)
     page.write(_CPUID + _XGETBV)
@@ -115,6 +134,12 @@ def _x86_features() -> frozenset[str]:
         run_cpuid(leaf, subleaf, registers)
         return struct.unpack("4I", registers.raw)
 
+    run_cpuid.page = page  # type: ignore[attr-defined]
+    return cpuid, xgetbv
+
+
+def _x86_features() -> frozenset[str]:
+    cpuid, xgetbv = _x86_instructions()
     saved = xgetbv() if cpuid(1, 0)[2] >> _OSXSAVE_BIT & 1 else 0
     usable = dict(_X86_SCALAR)
     for mask, features in (_SAVES_AVX, _X86_AVX), (_SAVES_AVX512, _X86_AVX512):
@@ -127,10 +152,14 @@ def _x86_features() -> frozenset[str]:
     )
 
 
+def _getauxval(entry: int) -> int:
+    function = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
+    return int(function(entry))
+
+
 def _linux_arm_features() -> frozenset[str]:
-    getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
     return frozenset(
-        name for name, (entry, bit, _) in ARM_FEATURES.items() if getauxval(entry) >> bit & 1
+        name for name, (entry, bit, _) in ARM_FEATURES.items() if _getauxval(entry) >> bit & 1
     )
 
 

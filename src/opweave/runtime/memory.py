@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
@@ -12,7 +11,7 @@ _HUGE_PAGE = 2 << 20
 _HUGE_THRESHOLD = 4 << 20
 
 
-def aligned_empty(shape: int | Sequence[int], dtype: DTypeLike) -> np.ndarray:
+def aligned_empty(shape: int | Sequence[int], dtype: np.dtype | type) -> np.ndarray:
     """Return an uninitialised array in C order that starts on a cache line."""
     count = math.prod(shape) if isinstance(shape, Sequence) else shape
     size = count * np.dtype(dtype).itemsize

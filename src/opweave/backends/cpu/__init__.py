@@ -1,5 +1,6 @@
 """The native back end: generated, vectorised and threaded code for the processor at hand."""
 
+import functools
 from collections.abc import Sequence
 
 from opweave.backends.cpu.assembly import Assembly
@@ -30,3 +31,11 @@ def compile(
     writer = CpuScriptWriter(profile, spare)
     script = writer.script(assembly.graph, run.captures)
     return Executable(script, native, writer.kernels, writer.counters)
+
+
+class CrossBackend:
+    """This back end, for another processor than the one at hand."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.optimise = functools.partial(optimise, target=target_of(machine))
+        self.compile = functools.partial(compile, machine=machine)

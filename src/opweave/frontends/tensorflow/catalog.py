@@ -14,6 +14,7 @@ from opweave.dtypes import Array
 from opweave.errors import OpweaveError
 from opweave.frontends.graph.frames import V1_OPS
 from opweave.frontends.graph.registry import REGISTRY, F, Op
+from opweave.models.definition import USER_SUPPLIED
 from opweave.models.specs import TensorSpec
 
 
@@ -67,6 +68,7 @@ def register_op(
     def register(function: F) -> F:
         lowering = _lowering(name, function, results, len(outputs))
         REGISTRY[name] = _UserOp(name, lowering, tuple(outputs))
+        USER_SUPPLIED.add(name)
         return function
 
     return register

@@ -1,0 +1,1 @@
+"""Compiling ahead of time, and loading the result without a compiler."""

@@ -1,0 +1,100 @@
+"""Tracing a model for all the calls that it may get, since none can be traced later."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opweave.core.spec import TensorSpec
+from opweave.core.tensor import tensor_of
+from opweave.core.variable import Variable
+from opweave.errors import NotStaticError, OpweaveError, UnsupportedError, quoted
+from opweave.execution import open_shapes
+from opweave.execution.dispatch import trace_to_compile, with_constants
+from opweave.execution.pattern import Arguments, describe
+from opweave.execution.tracing import Tracing
+from opweave.models import arguments
+from opweave.models.instance import Instance
+from opweave.models.model import Model
+
+# An input whose rank the file does not give is tried with each of these.
+_RANKS = range(6)
+
+
+class Variant(NamedTuple):
+    arguments: Arguments
+    tracing: Tracing
+
+
+def trace_variants(model: Model, instance: Instance, examples: Sequence[Any]) -> list[Variant]:
+    """Return the variants, the most specific first. `instance` is the model's, or a copy."""
+    tracer = _Tracer(instance)
+    declared = [part for port in instance.inputs.values() for part in port.parts]
+    calls = [model.flatten(example) for example in examples]
+    for arrays in calls:
+        arguments.check_shapes(instance.inputs, arrays)
+        if not tracer.add([tensor_of(array).type for array in arrays]):
+            tracer.add(with_constants(arrays))
+    for specs in _completed(declared, calls):
+        if types := open_shapes.one_example(specs):
+            tracer.add(types)
+        # A lone open axis has nothing to be tied to.
+        if sum((spec.shape or ()).count(None) for spec in specs) > 1:
+            tracer.add(open_shapes.tied(specs))
+        if not tracer.add(open_shapes.independent(specs, least=0)):
+            tracer.add(open_shapes.independent(specs, least=1))
+    if not tracer.variants:
+        raise _refusal(instance.inputs, tracer.error)
+    return list(tracer.variants.values())
+
+
+def changing_variables(variants: Sequence[Variant]) -> list[Variable]:
+    return list(dict.fromkeys(v for variant in variants for v in variant.tracing.written))
+
+
+class _Tracer:
+    def __init__(self, instance: Instance) -> None:
+        self._instance = instance
+        self.variants: dict[str, Variant] = {}
+        self.error: OpweaveError | None = None
+
+    def add(self, types: Arguments) -> bool:
+        if (key := repr(describe(types))) not in self.variants:
+            try:
+                self.variants[key] = Variant(
+                    types, trace_to_compile(self._instance.function, types)
+                )
+            except OpweaveError as error:
+                self.error = self.error or error
+                return False
+        return True
+
+
+def _completed(
+    declared: Sequence[TensorSpec], calls: Sequence[Sequence[Any]]
+) -> Iterator[list[TensorSpec]]:
+    """Fill in the types and ranks that the file leaves out: from the examples, or by trying."""
+
+    def complete(spec: TensorSpec, dtype: Any, rank: int) -> TensorSpec:
+        shape = (None,) * rank if spec.shape is None else spec.shape
+        return dataclasses.replace(spec, dtype=spec.dtype or dtype, shape=shape)
+
+    for arrays in calls:
+        yield [complete(s, a.dtype, a.ndim) for s, a in zip(declared, arrays, strict=True)]
+    for rank in () if calls else _RANKS:
+        yield [complete(spec, np.float32, rank) for spec in declared]
+        if all(spec.shape is not None for spec in declared):
+            return
+
+
+def _refusal(inputs: Mapping[str, Any], error: OpweaveError | None) -> OpweaveError:
+    assert error is not None
+    is_open = any(None in (p.shape or [None]) for port in inputs.values() for p in port.parts)
+    if not (is_open or isinstance(error, NotStaticError)):
+        return error
+    return UnsupportedError(
+        f"The model cannot be compiled for the declared types of {quoted(inputs)}. "
+        f"{error.message}\nGive an example of the inputs, with examples= or --example.",
+        node=error.node,
+    )
