@@ -8,6 +8,7 @@ _MODULES = {
     "image": ("PIL",),
     "pjrt": ("jax",),
     "serve": ("defusedxml", "grpc", "orjson", "prometheus_client", "starlette", "uvicorn"),
+    "special": ("scipy",),
     "sql": ("lark", "pyarrow"),
     "stablehlo": ("jaxlib",),
 }

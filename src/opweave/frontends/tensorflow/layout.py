@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
@@ -31,6 +31,12 @@ def size_list(name: str, sizes: object, count: int | None = None) -> Shape:
     if count not in (None, len(sizes)):
         raise ShapeError(f"The {name} must have {count} elements, not {len(sizes)}.")
     return ops.as_shape(sizes)
+
+
+class Window(NamedTuple):
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+    padding: Padding
 
 
 @dataclass(frozen=True)
@@ -76,3 +82,7 @@ class Layout:
         if (batch, channels) != ((0, 0), (0, 0)):
             raise ShapeError(f"The padding {list(explicit)} must be 0 for batch and channels.")
         return space
+
+    def window(self, ksize: Ints, strides: Ints, padding: str, explicit: Ints = ()) -> Window:
+        sizes, steps = self.spatial("ksize", ksize), self.spatial("strides", strides)
+        return Window(sizes, steps, self.padding(padding, explicit))

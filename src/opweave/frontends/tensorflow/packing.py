@@ -1,10 +1,12 @@
 """Carrying lists, optionals and handles through branches and loops, which know only tensors."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from opweave.core.tensor import Tensor
+from opweave import operations as ops
+from opweave.core.primitive import context
+from opweave.core.tensor import Tensor, is_concrete
 from opweave.core.trace import context
 from opweave.core.variable import Variable
 from opweave.errors import DTypeError, NotStaticError
@@ -130,3 +132,40 @@ def _identity(form: Any) -> Any:
     """Handles are the same if they lead to one variable, whose own `==` compares elements."""
     variable = getattr(form, "variable", form)
     return (type(form), id(variable)) if isinstance(variable, Variable) else form
+
+
+def packed_loop(
+    test: Callable[[Sequence[Any]], Tensor],
+    body: Callable[[Sequence[Any]], Sequence[Any]],
+    values: Sequence[Any],
+) -> Sequence[Any]:
+    """`ops.while_loop` for values of any kind."""
+    if context.trace is None:  # Run op by op, values are free to change their kind.
+        return ops.while_loop(test, body, values)
+    packing = Packing()
+
+    def unpacked(tensors: Values) -> Sequence[Any]:
+        return [*packing.unpack(tensors).values()]
+
+    return unpacked(
+        ops.while_loop(
+            lambda tensors: test(unpacked(tensors)),
+            lambda tensors: packing.pack(dict(enumerate(body(unpacked(tensors))))),
+            packing.pack(dict(enumerate(values))),
+        )
+    )
+
+
+def packed_cond(
+    predicate: Tensor, if_true: Callable[[], Sequence[Any]], if_false: Callable[[], Sequence[Any]]
+) -> Sequence[Any]:
+    """`ops.cond` for values of any kind."""
+    if is_concrete(predicate):
+        return if_true() if predicate else if_false()
+    packing = Packing()
+    tensors = ops.cond(
+        predicate,
+        lambda: packing.pack(dict(enumerate(if_true()))),
+        lambda: packing.pack(dict(enumerate(if_false()))),
+    )
+    return [*packing.unpack(tensors).values()]

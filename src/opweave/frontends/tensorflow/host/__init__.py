@@ -1,1 +1,1 @@
-"""NumPy kernels for the ops that run on the host."""
+"""NumPy code that runs on the host. It imports no lowering, so compiled models load quickly."""

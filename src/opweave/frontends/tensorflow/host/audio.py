@@ -1,4 +1,4 @@
-"""WAV files, spectrograms, cepstra and CTC decoding. Like TensorFlow's, they work in float64."""
+"""WAV files, spectrograms and cepstra."""
 
 import functools
 import io
@@ -100,19 +100,3 @@ def mfcc(
     used, weights = _filterbank(power.shape[-1], int(sample_rate), low, high, bands)
     energies = np.sqrt(power[..., used], dtype=np.float64) @ weights
     return (np.log(np.maximum(energies, _LEAST_ENERGY)) @ _cosines(bands, count)).astype(np.float32)
-
-
-def ctc_greedy_decode(
-    logits: Array, lengths: Array, *, merge_repeated: bool, blank: int
-) -> tuple[Array, Array, Array, Array]:
-    """Return the best labels as a sparse tensor's three parts, and the paths' negated scores."""
-    steps, batch, _ = logits.shape
-    if (lengths > steps).any():
-        raise OpweaveError(f"The sequence length {lengths.max()} is over the {steps} time steps.")
-    labels, live = logits.argmax(2).T, np.arange(steps) < lengths[:, None]
-    cost = np.where(live, -logits.max(2).T, 0).sum(1, keepdims=True)
-    kept = live & (labels != blank)
-    if merge_repeated:
-        kept[:, 1:] &= labels[:, 1:] != labels[:, :-1]
-    indices = np.stack([np.nonzero(kept)[0], kept.cumsum(1)[kept] - 1], 1)
-    return indices, labels[kept], np.array([batch, kept.sum(1).max(initial=0)], np.int64), cost

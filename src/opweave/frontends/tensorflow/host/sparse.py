@@ -1,77 +1,12 @@
-"""What the ops on sparse tensors share: checks, ordering, and sizes that are known early."""
+"""Checking, ordering, grouping and reshaping the indices of sparse tensors."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import math
 
 import numpy as np
 
-from opweave import dtypes
-from opweave import operations as ops
-from opweave.core import known
-from opweave.core.tensor import Tensor
-from opweave.dtypes import Array, DType
-from opweave.errors import DTypeError, OpweaveError, ShapeError
-from opweave.ir.dims import Dim
-from opweave.primitives.host import Result
-
-# The TensorFlow names of a sparse result's parts, for most ops.
-OUTPUTS = ("output_indices", "output_values", "output_shape")
-
-
-class Sparse(NamedTuple):
-    indices: Tensor
-    values: Tensor
-    shape: Tensor
-
-    @property
-    def rank(self) -> int:
-        return int(self.shape.type.size)
-
-
-def sparse(indices: Tensor, values: Tensor, shape: Tensor) -> Sparse:
-    """Check that the parts of a sparse tensor fit one another."""
-    message = "The indices {}, values {} and shape {} do not make a sparse tensor."
-    details = indices.type, values.type, shape.type
-    if (indices.ndim, values.ndim, shape.ndim) != (2, 1, 1):
-        raise ShapeError(message.format(*details))
-    count, rank = indices.type.shape[0], int(shape.type.size)
-    return Sparse(
-        ops.conform(ops.as_indices(indices), (count, rank), message, *details),
-        ops.conform(values, (count,), message, *details),
-        ops.as_indices(shape),
-    )
-
-
-def expect_type(dtype: DType, *tensors: Tensor) -> None:
-    for x in tensors:
-        if x.dtype != dtype:
-            raise DTypeError(f"The op needs {dtypes.name(dtype)} here, not {x.type}.")
-
-
-def sparse_results(dtype: DType, rank: int) -> list[Result]:
-    """Return how a host function declares indices, values and a shape."""
-    return [(dtypes.int64, (None, rank)), (dtype, (None,)), (dtypes.int64, (rank,))]
-
-
-def known_sizes(sizes: Tensor) -> list[Dim | None]:
-    """Return the elements that are known while tracing and not negative, and None for the rest."""
-    elements = known.elements(sizes).flat
-    return [size if size is not known.UNKNOWN and ops.proves(size) else None for size in elements]
-
-
-def with_known(shape: Tensor, sizes: Sequence[Dim | None]) -> Tensor:
-    """Return a shape that the host computes, with the sizes that are known beforehand put in."""
-    parts = [shape[axis] if n is None else ops.from_dims(n) for axis, n in enumerate(sizes)]
-    return ops.stack(parts) if any(size is not None for size in sizes) else shape
-
-
-def flat_places(indices: Tensor, shape: Sequence[Dim]) -> Tensor:
-    """Return the row-major place of each index, having checked that it lies inside the shape."""
-    places = ops.zeros(indices.type.shape[:1], dtype=dtypes.int64)
-    for axis, size in enumerate(shape):
-        ops.check_indices(indices[:, axis], size)
-        places = places * size + indices[:, axis]
-    return places
+from opweave.dtypes import Array
+from opweave.errors import OpweaveError, ShapeError
+from opweave.frontends.tensorflow.host.rows import count_rows, is_sorted
 
 
 def check_inside(indices: Array, shape: Array) -> None:
@@ -96,3 +31,44 @@ def groups_of(indices: Array) -> tuple[Array, Array]:
     groups = np.empty(len(order), np.int64)
     groups[order] = is_new.cumsum() - 1
     return ordered[is_new], groups
+
+
+def fill_empty_rows(
+    indices: Array, values: Array, shape: Array, default: Array
+) -> tuple[Array, ...]:
+    rows = indices[:, 0]
+    is_empty = count_rows(rows, int(shape[0])) == 0
+    (missing,) = is_empty.nonzero()
+    if not len(missing) and is_sorted(rows):
+        return indices, values, is_empty, np.arange(len(rows))
+    added = np.zeros((len(missing), len(shape)), np.int64)
+    added[:, 0] = missing
+    indices = np.concatenate([indices, added])
+    values = np.concatenate([values, default.repeat(len(missing))])
+    order = indices[:, 0].argsort(kind="stable")
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return indices.take(order, axis=0), values.take(order), is_empty, places[: len(rows)]
+
+
+def sparse_reshape(indices: Array, shape: Array, new_shape: Array) -> tuple[Array, Array]:
+    old, new = shape.tolist(), new_shape.tolist()
+    total = math.prod(old)
+    if new.count(-1) == 1 and 0 not in new:
+        new[new.index(-1)] = total // -math.prod(new)
+    if min(old + new, default=0) < 0 or math.prod(new) != total or (len(indices) and not total):
+        raise ShapeError(f"The sparse shape {old} cannot be reshaped to {new_shape.tolist()}.")
+    if new == old:
+        return indices, shape
+    places = indices @ np.array([math.prod(old[axis + 1 :]) for axis in range(len(old))], np.int64)
+    result = np.empty((len(indices), len(new)), np.int64)
+    for axis in range(len(new) - 1, 0, -1):
+        places, result[:, axis] = np.divmod(places, new[axis])
+    result[:, :1] = places[:, None]
+    return result, np.array(new, np.int64)
+
+
+def segment_sizes(ids: Array, *, count: int | None) -> Array:
+    if not is_sorted(ids):
+        raise OpweaveError("The segment ids are not in increasing order.")
+    return count_rows(ids, count)

@@ -6,40 +6,11 @@ from typing import Any
 import numpy as np
 
 from opweave import dtypes
-from opweave import operations as ops
-from opweave.core.tensor import Tensor
 from opweave.dtypes import Array, DType
-from opweave.errors import DTypeError
 
 # `distinct` makes a dozen NumPy calls, which fewer elements cannot pay back.
 _MIN_DEDUPLICATED = 256
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
-
-
-def expect_strings(*tensors: Tensor) -> None:
-    for x in tensors:
-        if x.dtype != dtypes.string:
-            raise DTypeError(f"The op takes strings, not {x.type}.")
-
-
-def scalar(x: Tensor, what: str) -> Tensor:
-    """Return the only element of a tensor."""
-    ops.require_equal(x.type.size, 1, "The {} must be one value, not {}.", what, x.type)
-    return ops.reshape(x, ())
-
-
-def elementwise(
-    function: Callable[..., Array],
-    x: Tensor,
-    *others: Tensor,
-    gives: DType = dtypes.string,
-    **options: Any,
-) -> Tensor:
-    """Call a host function that gives one element for each string of x."""
-    expect_strings(x)
-    return ops.host_call(function, [x, *others], [(gives, x.type.shape)], effect=False, **options)[
-        0
-    ]
 
 
 def objects(items: Iterable[Any]) -> Array:

@@ -4,17 +4,16 @@ A table arrives as an opaque scalar. It holds None until it is filled. Keys and 
 matrices with a row for each entry.
 """
 
+import functools
 from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import repeat
-from pathlib import Path
 
 import numpy as np
 
 from opweave import dtypes
 from opweave.dtypes import Array, DType
 from opweave.errors import FormatError, OpweaveError
-from opweave.formats.files import open_file
 from opweave.frontends.tensorflow.host import numbers
 from opweave.frontends.tensorflow.host.strings import shown
 
@@ -23,11 +22,15 @@ WHOLE_LINE, LINE_NUMBER = -2, -1
 
 @dataclass(frozen=True, eq=False)
 class Content:
-    """Entries that never change. `rows` tells where each key is in `keys` and `values`."""
+    """Entries that never change."""
 
     keys: Array
     values: Array
-    rows: dict[Hashable, int]
+
+    @functools.cached_property
+    def rows(self) -> dict[Hashable, int]:
+        """Where each key is in `keys` and `values`."""
+        return dict(zip(_hashable(self.keys), range(len(self.keys)), strict=True))
 
     def locate(self, keys: Array) -> Array:
         """Return the row of each key, or -1."""
@@ -36,10 +39,11 @@ class Content:
 
 def holding(keys: Array, values: Array) -> Array:
     """Return a table with these entries. Of equal keys, the last counts."""
-    rows = dict(zip(_hashable(keys), range(len(keys)), strict=True))
-    if len(rows) < len(keys):
-        return holding(keys[list(rows.values())], values[list(rows.values())])
-    return np.array(Content(keys.copy(), values.copy(), rows), object)
+    content = Content(keys.copy(), values.copy())
+    if len(content.rows) < len(keys):
+        last = list(content.rows.values())
+        content = Content(keys[last], values[last])
+    return np.array(content, object)
 
 
 def _hashable(keys: Array) -> list[Hashable]:
@@ -104,6 +108,7 @@ def initialise(table: Array, keys: Array, values: Array) -> Array:
 
 def initialise_from_file(
     table: Array,
+    text: Array,
     *,
     path: str,
     columns: tuple[tuple[int, DType], ...],
@@ -111,19 +116,18 @@ def initialise_from_file(
     delimiter: bytes,
     offset: int,
 ) -> Array:
-    """`columns` gives the index and type of the keys, then of the values."""
+    """`text` is the file's. `columns` has the index and type of the keys, then of the values."""
     if table.item() is not None:
         return table
-    lines = _read_lines(path, count)
+    lines = _lines(text.item(), path, count)
     keys, values = (
         _column(lines, index, dtype, delimiter, offset, path)[:, None] for index, dtype in columns
     )
     return initialise(table, keys, values)
 
 
-def _read_lines(path: str, count: int) -> list[bytes]:
-    with open_file(Path(path)) as (file, _):
-        lines = file.read().replace(b"\r\n", b"\n").removesuffix(b"\r").split(b"\n")
+def _lines(text: bytes, path: str, count: int) -> list[bytes]:
+    lines = text.replace(b"\r\n", b"\n").removesuffix(b"\r").split(b"\n")
     if not lines[-1]:
         lines.pop()
     if len(lines) < max(count, 1):

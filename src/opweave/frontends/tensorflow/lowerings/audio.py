@@ -1,4 +1,4 @@
-"""WAV files, spectrograms, cepstra and CTC decoding."""
+"""WAV files, spectrograms and cepstra."""
 
 import math
 
@@ -81,30 +81,3 @@ def mfcc(
         bands=bands,
         count=count,
     )[0]
-
-
-@lowers(
-    "CTCGreedyDecoder",
-    outputs=("decoded_indices", "decoded_values", "decoded_shape", "log_probability"),
-)
-def ctc_greedy_decoder(
-    inputs: Tensor, sequence_length: Tensor, *, merge_repeated: bool = False, blank_index: int = -1
-) -> tuple[Tensor, ...]:
-    expect_rank(inputs, "inputs", 3)
-    _, batch, classes = inputs.type.shape
-    message = (
-        "The sequence_length {} does not fit the inputs {}.",
-        sequence_length.type,
-        inputs.type,
-    )
-    blank = blank_index + classes if blank_index < 0 else blank_index
-    for slack in (blank, classes - 1 - blank):
-        ops.require(slack, "The blank_index {} is not among {} classes.", blank_index, classes)
-    indices, labels, shape, cost = ops.host_call(
-        kernels.ctc_greedy_decode,
-        [inputs, ops.conform(sequence_length, [batch], *message)],
-        [*((dtypes.int64, each) for each in ([None, 2], [None], [2])), (inputs.dtype, (batch, 1))],
-        merge_repeated=merge_repeated,
-        blank=blank,
-    )
-    return indices, ops.reshape(labels, indices.type.shape[:1]), shape, cost

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
@@ -21,7 +22,7 @@ def placeholder() -> None:
     raise OpweaveError("The outputs need this placeholder, but it is not among the inputs.")
 
 
-@lowers("Identity", "Snapshot", "PreventGradient", "PlaceholderWithDefault")
+@lowers("Identity", "Snapshot", "PreventGradient", "GuaranteeConst", "PlaceholderWithDefault")
 def identity(input: Any) -> Any:
     return input
 
@@ -36,7 +37,7 @@ def identity_n(input: list[Any]) -> list[Any]:
     return input
 
 
-@lowers("NoOp")
+@lowers("NoOp", "ControlTrigger")
 def no_op() -> None:
     return None
 
@@ -44,3 +45,15 @@ def no_op() -> None:
 @lowers("PartitionedCall", "StatefulPartitionedCall")
 def call(args: list[Any], *, f: FunctionRef, scope: Scope) -> list[Any]:
     return scope.call(f, args, scope.used)
+
+
+@lowers("BatchFunction")
+def batch_function(tensors: list[Any], *, f: FunctionRef, scope: Scope) -> list[Any]:
+    """In TensorFlow it gathers concurrent calls, which changes no result. Our server does that."""
+    return scope.call(f, tensors)
+
+
+@lowers("DeviceIndex")
+def device_index(*, device_names: tuple[bytes, ...]) -> Tensor:
+    """Every model takes its branch for the CPU, whatever runs it."""
+    return ops.asarray((*device_names, b"CPU").index(b"CPU"), dtype=dtypes.int32)

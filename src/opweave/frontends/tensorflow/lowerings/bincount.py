@@ -1,23 +1,13 @@
 """Counting how often each integer occurs, in all of a tensor or in each row."""
 
-import numpy as np
-
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.dtypes import Array
-from opweave.errors import OpweaveError, ShapeError
+from opweave.errors import ShapeError
 from opweave.frontends.graph.registry import lowers
-from opweave.frontends.tensorflow.host.rows import counts_of, places_of
-from opweave.frontends.tensorflow.host.sparse import (
-    Sparse,
-    check_inside,
-    groups_of,
-    known_sizes,
-    sparse,
-    sparse_results,
-)
-from opweave.frontends.tensorflow.host.strings import scalar
+from opweave.frontends.tensorflow.host import bincount as host
+from opweave.frontends.tensorflow.sparse import Sparse, known_sizes, sparse, sparse_results
+from opweave.frontends.tensorflow.strings import scalar
 from opweave.ir.dims import Dim
 
 _OUTPUTS = ("output_indices", "output_values", "output_dense_shape")
@@ -72,11 +62,7 @@ def _dense_rows(matrix: Tensor) -> Tensor:
 def _ragged_rows(splits: Tensor, values: Tensor) -> Tensor:
     ops.require(splits.type.size - 1, "Row splits cannot be empty.")
     operands, results = [ops.as_indices(splits)], [(dtypes.int64, [values.type.size])]
-    return ops.host_call(_row_of_each, operands, results, total=values.type.size)[0]
-
-
-def _row_of_each(splits: Array, *, total: int) -> Array:
-    return places_of(counts_of(splits, total))[0]
+    return ops.host_call(host.row_of_each, operands, results, total=values.type.size)[0]
 
 
 def _count(
@@ -94,38 +80,7 @@ def _count(
     size = scalar(size, "number of bins")
     operands = [values, size, weights, *([] if rows is None else [rows])]
     result = weights.dtype, [*([] if rows is None else [height]), *known_sizes(size)]
-    return ops.host_call(_bincount, operands, [result], height=height, is_binary=is_binary)[0]
-
-
-def _bincount(
-    values: Array,
-    size: Array,
-    weights: Array,
-    rows: Array | None = None,
-    *,
-    height: int,
-    is_binary: bool,
-) -> Array:
-    width, bins = int(size), values.ravel()
-    if width < 0 or np.count_nonzero(bins < 0):
-        raise OpweaveError("Neither the values to count nor the number of bins may be negative.")
-    inside = bins < width
-    places = (bins if rows is None else rows.ravel() * width + bins)[inside]
-    counts = _tally(places, height * width, weights, inside, is_binary)
-    return counts if rows is None else counts.reshape(height, width)
-
-
-def _tally(places: Array, size: int, weights: Array, inside: Array, is_binary: bool) -> Array:
-    """`places` are the bins of those values for which `inside` is true."""
-    if weights.size not in (0, inside.size):
-        raise ShapeError(f"There are {weights.size} weights for {inside.size} values.")
-    counts = np.zeros(size, weights.dtype)
-    if is_binary:
-        counts[places] = 1
-    else:
-        amounts = weights.ravel()[inside] if weights.size else weights.dtype.type(1)
-        np.add.at(counts, places, amounts)
-    return counts
+    return ops.host_call(host.bincount, operands, [result], height=height, is_binary=is_binary)[0]
 
 
 @lowers("DenseCountSparseOutput", outputs=_OUTPUTS)
@@ -184,19 +139,6 @@ def _count_sparsely(
     results = sparse_results(weights.dtype, 2 if rows else 1)
     return Sparse(
         *ops.host_call(
-            _sparse_counts, operands, results, is_binary=is_binary, least=least, most=most
+            host.sparse_counts, operands, results, is_binary=is_binary, least=least, most=most
         )
     )
-
-
-def _sparse_counts(
-    values: Array, weights: Array, *rows: Array, is_binary: bool, least: int, most: int
-) -> tuple[Array, Array, Array]:
-    bins = values.ravel()
-    if np.count_nonzero(bins < 0):
-        raise OpweaveError("The values to count may not be negative.")
-    width = most if most >= 0 else max(bins.max(initial=0) + 1, least)
-    inside, shape = bins < width, np.array([*rows[1:], width], np.int64)
-    indices, places = groups_of(np.column_stack([*map(np.ravel, rows[:1]), bins])[inside])
-    check_inside(indices, shape)
-    return indices, _tally(places, len(indices), weights, inside, is_binary), shape

@@ -5,10 +5,11 @@ import numpy as np
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.dtypes import Array, DType
+from opweave.dtypes import DType
 from opweave.errors import DTypeError, UnsupportedError
 from opweave.formats.graph import ElementType
 from opweave.frontends.graph.registry import lowers
+from opweave.frontends.tensorflow.host import arrays as host
 from opweave.frontends.tensorflow.lowerings.elementwise import conjugate
 
 
@@ -51,11 +52,7 @@ def bitcast(input: Tensor, *, type: ElementType) -> Tensor:
         shape = input.type.shape[:-1]
         message = "The last axis of {} does not make up one {}.", input.type, dtypes.name(dtype)
         input = ops.conform(input, (*shape, after // before), *message)
-    return ops.host_call(_reinterpret, [input], [(dtype, shape)], dtype=dtype, shape=shape)[0]
-
-
-def _reinterpret(x: Array, *, dtype: DType, shape: tuple[int, ...]) -> Array:
-    return x.flatten().view(dtype).reshape(shape)
+    return ops.host_call(host.reinterpret, [input], [(dtype, shape)], dtype=dtype, shape=shape)[0]
 
 
 @lowers("Complex")

@@ -6,14 +6,13 @@ from typing import Any, TypeAlias
 
 from opweave import dtypes
 from opweave import operations as ops
-from opweave.core.primitive import context
 from opweave.core.tensor import Tensor, is_concrete
 from opweave.errors import FormatError, OpweaveError
 from opweave.formats.graph import ElementType, Function, FunctionRef, Handle, Shape
 from opweave.frontends.graph.interpreter import Scope
 from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.loop_variables import carried_places
-from opweave.frontends.tensorflow.packing import Optional, Packing
+from opweave.frontends.tensorflow.packing import Optional, Packing, packed_loop
 from opweave.frontends.tensorflow.tensor_list import TensorList
 from opweave.operations.control import Values
 
@@ -73,32 +72,21 @@ def while_(input: list[object], *, cond: Callee, body: Callee, scope: Scope) -> 
     # With lists last, reads of a list come before the write that may then reuse its memory.
     places.sort(key=lambda place: isinstance(input[place], TensorList))
 
-    def holds(values: dict[int, Any]) -> Tensor:
-        (flag,) = scope.call(test, _overlaid(input, values))
+    def every(values: Sequence[Any]) -> list[Any]:
+        carried = dict(zip(places, values, strict=True))
+        return [carried.get(place, value) for place, value in enumerate(input)]
+
+    def holds(values: Sequence[Any]) -> Tensor:
+        (flag,) = scope.call(test, every(values))
         if not isinstance(flag, Tensor):
             raise FormatError("A loop's condition must give a tensor.")
         return to_bool(flag)
 
-    def advance(values: dict[int, Any]) -> dict[int, Any]:
-        results = scope.call(step, _overlaid(input, values), places)
-        return {place: results[place] for place in places}
+    def advance(values: Sequence[Any]) -> list[Any]:
+        results = scope.call(step, every(values), places)
+        return [results[place] for place in places]
 
-    values = {place: input[place] for place in places}
-    if context.trace is None:  # Run op by op, values are free to change their kind.
-        while holds(values):
-            values = advance(values)
-        return _overlaid(input, values)
-    packing = Packing()
-    tensors = ops.while_loop(
-        lambda tensors: holds(packing.unpack(tensors)),
-        lambda tensors: packing.pack(advance(packing.unpack(tensors))),
-        packing.pack(values),
-    )
-    return _overlaid(input, packing.unpack(tensors))
-
-
-def _overlaid(values: Sequence[Any], changes: dict[int, Any]) -> list[Any]:
-    return [changes.get(place, value) for place, value in enumerate(values)]
+    return every(packed_loop(holds, advance, [input[place] for place in places]))
 
 
 @lowers("FakeParam")

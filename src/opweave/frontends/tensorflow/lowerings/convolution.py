@@ -48,7 +48,7 @@ def _register(
     by_filter: str,
     rank: int,
     grouping: Callable[[Shape, Dim], tuple[Shape, int]],
-) -> None:
+) -> Callable[..., Tensor]:
     """Register a convolution and its gradients. `grouping` gives `ops.conv`'s kernel and groups."""
     channels_last = "NHWC" if rank == 2 else "NDHWC"
     ones = (1,) * (rank + 2)
@@ -116,10 +116,12 @@ def _register(
         shape, groups = grouping(sizes, x.type.shape[-1])
         return ops.reshape(ops.conv_kernel_gradient(x, grad, shape, *sliding, groups), sizes)
 
+    return convolve
 
-_register("Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter", 2, _grouped)
-_register("Conv3D", "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2", 3, _grouped)
-_register(
+
+conv2d = _register("Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter", 2, _grouped)
+conv3d = _register("Conv3D", "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2", 3, _grouped)
+depthwise_conv2d = _register(
     "DepthwiseConv2dNative",
     "DepthwiseConv2dNativeBackpropInput",
     "DepthwiseConv2dNativeBackpropFilter",

@@ -1,6 +1,5 @@
 """Feature crosses: for each row, every way to take one value from each column."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Annotated, NamedTuple
 
@@ -9,23 +8,21 @@ import numpy as np
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.dtypes import Array, DType
+from opweave.dtypes import DType
 from opweave.errors import OpweaveError, ShapeError
 from opweave.frontends.graph.registry import Static, lowers
+from opweave.frontends.tensorflow.host import crosses as host
 from opweave.frontends.tensorflow.host import hashes
 from opweave.frontends.tensorflow.host.rows import (
     count_rows,
     counts_of,
-    indices_of,
-    places_of,
     splits_of,
 )
-from opweave.frontends.tensorflow.host.sparse import OUTPUTS, Sparse, sparse, with_known
-from opweave.frontends.tensorflow.host.strings import elementwise, objects, scalar
 from opweave.frontends.tensorflow.lowerings.string_formats import as_string
 from opweave.frontends.tensorflow.lowerings.strings import string_join
+from opweave.frontends.tensorflow.sparse import OUTPUTS, Sparse, sparse, with_known
+from opweave.frontends.tensorflow.strings import elementwise, scalar
 
-MAX_CROSSES = 1 << 31
 _SEPARATOR = b"_X_"
 Indices = Annotated[list[Tensor], "N"]
 Values = Annotated[list[Tensor], "sparse_types"]
@@ -74,21 +71,9 @@ def _cross(
     """Return each column's converted value in each cross, and the count of crosses in each row."""
     counts = ops.stack([column.counts for column in columns])
     results = [(dtypes.int64, (len(columns), None)), (dtypes.int64, counts.type.shape[1:])]
-    choices, totals = ops.host_call(_choose, [counts], results)
+    choices, totals = ops.host_call(host.choose, [counts], results)
     picked = [ops.gather(convert(x), choices[place], clamp=True) for place, x in enumerate(columns)]
     return picked, totals
-
-
-def _choose(counts: Array) -> tuple[Array, Array]:
-    if counts.prod(axis=0, dtype=float).sum() > MAX_CROSSES:
-        raise OpweaveError(f"There are more than {MAX_CROSSES} crosses.")
-    totals = counts.prod(axis=0)
-    rows, rest = places_of(totals)
-    choices = np.empty((len(counts), len(rows)), np.int64)
-    for column in reversed(range(len(counts))):
-        rest, choices[column] = np.divmod(rest, counts[column][rows])
-        choices[column] += splits_of(counts[column])[rows]
-    return choices, totals
 
 
 def _joined(columns: Sequence[_Column], separator: bytes) -> tuple[Tensor, Tensor]:
@@ -110,24 +95,13 @@ def _hashed(
 ) -> tuple[Tensor, Tensor]:
     parts, totals = _cross(columns, convert)
     results = [(dtypes.int64, parts[0].type.shape)]
-    return ops.host_call(_hash_crosses, parts, results, buckets=buckets, seed=seed)[0], totals
-
-
-def _hash_crosses(*parts: Array, buckets: int, seed: int | None) -> Array:
-    if seed is not None:
-        parts = np.full(len(parts[0]), seed % 2**64, np.uint64), *parts
-    combined = functools.reduce(hashes.combine, parts)
-    return (combined % (buckets if buckets > 0 else 2**63 - 1)).view(np.int64)
+    return ops.host_call(host.hash_crosses, parts, results, buckets=buckets, seed=seed)[0], totals
 
 
 def _as_sparse(values: Tensor, totals: Tensor) -> Sparse:
     results = [(dtypes.int64, (values.type.size, 2)), (dtypes.int64, (2,))]
-    indices, shape = ops.host_call(_left_aligned, [totals], results)
+    indices, shape = ops.host_call(host.left_aligned, [totals], results)
     return Sparse(indices, values, with_known(shape, [totals.type.size, None]))
-
-
-def _left_aligned(counts: Array) -> tuple[Array, Array]:
-    return indices_of(counts), np.array([len(counts), counts.max(initial=0)])
 
 
 @lowers("SparseCross", outputs=OUTPUTS)
@@ -171,18 +145,13 @@ def sparse_cross_hashed(
     def convert(column: _Column) -> Tensor:
         x = column.values
         if x.dtype != dtypes.string and (strong_hash or not column.is_dense):
-            (x,) = ops.host_call(_low_bytes, [x], [(dtypes.string, x.type.shape)])
+            (x,) = ops.host_call(host.low_bytes, [x], [(dtypes.string, x.type.shape)])
         if strong_hash:
             return elementwise(hashes.sip, x, gives=dtypes.uint64, key=tuple(salt))
         return _fingerprint(column._replace(values=x))
 
     columns = _columns(indices, values, shapes, dense_inputs)
     return _as_sparse(*_hashed(columns, num_buckets, None, convert))
-
-
-def _low_bytes(x: Array) -> Array:
-    """TensorFlow hashes only the first four bytes of an int64 here."""
-    return objects(x.astype("<u4").view("V4").tolist())
 
 
 @lowers("RaggedCross", outputs=("output_values", "output_row_splits"))

@@ -12,8 +12,9 @@ from opweave.dtypes import DType
 from opweave.errors import DTypeError, OpweaveError, ShapeError
 from opweave.frontends.graph.registry import Static, lowers
 from opweave.frontends.tensorflow.host import examples
-from opweave.frontends.tensorflow.host.sparse import sparse_results, with_known
-from opweave.frontends.tensorflow.host.strings import expect_strings, scalar, shown
+from opweave.frontends.tensorflow.host.strings import shown
+from opweave.frontends.tensorflow.sparse import sparse_results, with_known
+from opweave.frontends.tensorflow.strings import expect_strings, scalar
 from opweave.primitives.host import Result
 
 Keys = Sequence[bytes]

@@ -37,7 +37,7 @@ def _frames(contents: Tensor, channels: int, dtype: DType) -> Tensor:
     return ops.host_call(codecs.decode_gif, operands, results, channels=channels, dtype=dtype)[0]
 
 
-@lowers("DecodeJpeg")
+@lowers("DecodeJpeg", extra="image")
 def decode_jpeg(
     contents: Tensor,
     *,
@@ -52,7 +52,7 @@ def decode_jpeg(
     return _decoded(contents, channels, ratio=ratio, smooth=fancy_upscaling, accurate=accurate)
 
 
-@lowers("DecodeAndCropJpeg")
+@lowers("DecodeAndCropJpeg", extra="image")
 def decode_and_crop_jpeg(
     contents: Tensor,
     crop_window: Sizes,
@@ -75,22 +75,22 @@ def decode_and_crop_jpeg(
     return ops.narrow(ops.narrow(image, 0, top, height), 1, left, width)
 
 
-@lowers("DecodePng")
+@lowers("DecodePng", extra="image")
 def decode_png(contents: Tensor, *, channels: int = 0, dtype: DType = dtypes.uint8) -> Tensor:
     return _decoded(contents, channels, dtype)
 
 
-@lowers("DecodeBmp")
+@lowers("DecodeBmp", extra="image")
 def decode_bmp(contents: Tensor, *, channels: int = 0) -> Tensor:
     return _decoded(contents, channels, formats=("BMP",))
 
 
-@lowers("DecodeGif")
+@lowers("DecodeGif", extra="image")
 def decode_gif(contents: Tensor) -> Tensor:
     return _frames(contents, 3, dtypes.uint8)
 
 
-@lowers("DecodeImage")
+@lowers("DecodeImage", extra="image")
 def decode_image(
     contents: Tensor,
     *,
@@ -104,14 +104,14 @@ def decode_image(
     return _decoded(contents, channels, dtype, first_frame=True)
 
 
-@lowers("ExtractJpegShape")
+@lowers("ExtractJpegShape", extra="image")
 def extract_jpeg_shape(contents: Tensor, *, output_type: DType = dtypes.int32) -> Tensor:
     operands = [scalar("contents", contents)]
     (shape,) = ops.host_call(codecs.jpeg_shape, operands, [(dtypes.int64, [3])])
     return ops.astype(shape, output_type)
 
 
-@lowers("EncodePng")
+@lowers("EncodePng", extra="image")
 def encode_png(image: Tensor, *, compression: int = -1) -> Tensor:
     if image.ndim < 3:
         raise ShapeError(f"The image must have at least 3 axes, but it is {image.type}.")
@@ -125,7 +125,7 @@ def _encoded_jpeg(image: Tensor, quality: Tensor, **options: Any) -> Tensor:
     return ops.host_call(codecs.encode_jpeg, operands, [(dtypes.string, ())], **options)[0]
 
 
-@lowers("EncodeJpeg")
+@lowers("EncodeJpeg", extra="image")
 def encode_jpeg(
     image: Tensor,
     *,
@@ -154,6 +154,6 @@ def encode_jpeg(
     )
 
 
-@lowers("EncodeJpegVariableQuality")
+@lowers("EncodeJpegVariableQuality", extra="image")
 def encode_jpeg_variable_quality(images: Tensor, quality: Tensor) -> Tensor:
     return _encoded_jpeg(images, quality, subsampling="4:2:0", dpi=(300, 300))

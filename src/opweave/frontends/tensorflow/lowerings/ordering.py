@@ -1,25 +1,22 @@
 """Ops that rank values, or find their places among sorted ones."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated
 
 import numpy as np
 
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.dtypes import Array, DType
+from opweave.dtypes import DType
 from opweave.frontends.graph.registry import Sizes, lowers
 from opweave.frontends.tensorflow import integers
+from opweave.frontends.tensorflow.host import ordering as host
 from opweave.ir import dims
-
-Side = Literal["left", "right"]
 
 # Both limits are estimates from counting operations, and affect speed alone.
 # Up to this many boundaries, comparing with each is a few vector steps, and needs no host call.
 _MAX_COMPARED = 64
-# Below this length the fixed cost of selecting first outweighs a sort of the whole row.
-_MIN_SELECTED = 64
 
 
 @lowers("TopKV2", outputs=("values", "indices"))
@@ -32,7 +29,7 @@ def top_k_v2(input: Tensor, k: Sizes, *, index_type: DType = dtypes.int32) -> tu
     wide, shape = ops.widened(input), (*input.type.shape[:-1], k)
     results = [(wide.dtype, shape), (index_type, shape)]
     values, indices = ops.host_call(
-        _top_k, [wide], results, gradient=_top_k_gradient, k=k, index_type=index_type
+        host.top_k, [wide], results, gradient=_top_k_gradient, k=k, index_type=index_type
     )
     return ops.astype(values, input.dtype), indices
 
@@ -43,29 +40,6 @@ def _top_k_gradient(
     *leading, size = shape = operands[0].type.shape
     starts = ops.reshape(ops.iota(dims.product(leading)) * size, [*leading, 1])
     return [ops.sum_at(grads[0], starts + ops.as_indices(results[1]), shape)]
-
-
-def _top_k(x: Array, *, k: int, index_type: DType) -> tuple[Array, Array]:
-    # Ascending keys, so that a stable sort puts the lower index first among equals. NaN is last.
-    keys = np.fmin(-x, np.inf) if x.dtype.kind == "f" else ~x
-    if x.shape[-1] >= _MIN_SELECTED and 0 < 2 * k <= x.shape[-1]:
-        places = _least_places(keys, k)
-        order = np.take_along_axis(keys, places, -1).argsort(kind="stable")
-        places = np.take_along_axis(places, order, -1)
-    else:
-        places = keys.argsort(kind="stable")[..., :k]
-    return np.take_along_axis(x, places, -1), places.astype(index_type)
-
-
-def _least_places(keys: Array, k: int) -> Array:
-    """Return the ascending places of the k least keys in each row, preferring early ones."""
-    limit = np.partition(keys, k - 1)[..., k - 1 : k]
-    chosen = keys <= limit
-    if np.count_nonzero(chosen) > k * limit.size:
-        ties = keys == limit
-        room = k - np.count_nonzero(keys < limit, axis=-1, keepdims=True)
-        chosen &= ~ties | (ties.cumsum(-1) <= room)
-    return (np.flatnonzero(chosen) % keys.shape[-1]).reshape(*keys.shape[:-1], k)
 
 
 @lowers("TopK", outputs=("values", "indices"))
@@ -80,12 +54,10 @@ def nth_element(input: Tensor, n: Tensor, *, reverse: bool = False) -> Tensor:
     ops.expect_kind("NthElement", input, "iuf")
     ops.check_indices(n, input.type.shape[-1])
     wide, place = ops.widened(input), input.type.shape[-1] - 1 - ops.as_indices(n) if reverse else n
-    (values,) = ops.host_call(_nth_element, [wide, place], [(wide.dtype, input.type.shape[:-1])])
+    (values,) = ops.host_call(
+        host.nth_element, [wide, place], [(wide.dtype, input.type.shape[:-1])]
+    )
     return ops.astype(values, input.dtype)
-
-
-def _nth_element(x: Array, n: Array) -> Array:
-    return np.partition(x, int(n))[..., int(n)]
 
 
 @lowers("InTopKV2")
@@ -108,7 +80,7 @@ def in_top_k(predictions: Tensor, targets: Tensor, *, k: int) -> Tensor:
     return in_top_k_v2(predictions, targets, ops.asarray(k))
 
 
-def _places(sorted_inputs: Tensor, values: Tensor, side: Side, dtype: DType) -> Tensor:
+def _places(sorted_inputs: Tensor, values: Tensor, side: host.Side, dtype: DType) -> Tensor:
     """Return where each value would go in its own row of `sorted_inputs`."""
     integers.expect_rank(sorted_inputs, "sorted_inputs", 2)
     integers.expect_rank(values, "values", 2)
@@ -117,19 +89,10 @@ def _places(sorted_inputs: Tensor, values: Tensor, side: Side, dtype: DType) -> 
     rows = ops.conform(rows, [values.type.shape[0], rows.type.shape[1]], *message)
     if not ops.proves(_MAX_COMPARED - rows.type.shape[1]):
         results = [(dtype, values.type.shape)]
-        return ops.host_call(_search_rows, [rows, values], results, side=side, dtype=dtype)[0]
+        return ops.host_call(host.search_rows, [rows, values], results, side=side, dtype=dtype)[0]
     rows, values = rows[:, None, :], values[:, :, None]
     is_before = rows < values if side == "left" else ~(values < rows)
     return ops.sum(ops.astype(is_before, dtype), 2)
-
-
-def _search_rows(rows: Array, values: Array, *, side: Side, dtype: DType) -> Array:
-    places = np.empty(values.shape, dtype)
-    for row, wanted, found in zip(rows, values, places, strict=True):
-        found[:] = row.searchsorted(wanted, side)
-    if side == "left":
-        places[values != values] = 0  # Nothing is less than NaN.
-    return places
 
 
 @lowers("LowerBound")
@@ -151,6 +114,20 @@ def bucketize(input: Tensor, *, boundaries: Sequence[float]) -> Tensor:
     ops.check(~(edges[1:] < edges[:-1]), message, edges[1:], edges[:-1])
     values = ops.reshape(ops.astype(input, dtype), [1, input.type.size])
     return ops.reshape(upper_bound(edges[None], values), input.type.shape)
+
+
+@lowers("BoostedTreesBucketize")
+def boosted_trees_bucketize(
+    float_values: Annotated[list[Tensor], "num_features"], bucket_boundaries: list[Tensor]
+) -> list[Tensor]:
+    """A value goes to the first boundary that it does not exceed, or else to the last."""
+
+    def buckets(values: Tensor, edges: Tensor) -> Tensor:
+        integers.expect_rank(edges, "bucket_boundaries", 1)
+        places = lower_bound(edges[None], ops.reshape(values, [1, values.type.size]))[0]
+        return ops.minimum(places, dims.maximum(edges.type.size - 1, 0))
+
+    return [buckets(*pair) for pair in zip(float_values, bucket_boundaries, strict=True)]
 
 
 @lowers("HistogramFixedWidth")

@@ -1,35 +1,16 @@
 """Maximum and average pools, and their gradients."""
 
-from typing import NamedTuple
-
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import DType
 from opweave.errors import ShapeError
 from opweave.frontends.graph.registry import Sizes, Static, lowers
-from opweave.frontends.tensorflow.layout import Ints, Layout
+from opweave.frontends.tensorflow.layout import Ints, Layout, Window
 from opweave.ir import dims
-from opweave.operations.nn import Padding
 
 
-class _Window(NamedTuple):
-    sizes: tuple[int, ...]
-    strides: tuple[int, ...]
-    padding: Padding
-
-
-def _window(
-    layout: Layout, ksize: Ints, strides: Ints, padding: str, explicit: Ints = ()
-) -> _Window:
-    return _Window(
-        layout.spatial("ksize", ksize),
-        layout.spatial("strides", strides),
-        layout.padding(padding, explicit),
-    )
-
-
-def _places_of_maxima(x: Tensor, window: _Window) -> Tensor:
+def _places_of_maxima(x: Tensor, window: Window) -> Tensor:
     """Return the flat place in x of the first greatest cell of each window."""
     cells = ops.patches(x, *window, fill=dtypes.extremes(x.dtype)[0])
     return ops.tap_places(ops.argmax(cells, -2), x.type.shape, *window)
@@ -46,18 +27,18 @@ def _max_pool(
 ) -> Tensor:
     x, sizes = layout.enter(input), layout.ordered("ksize", ksize)
     if sizes[-1] <= 1:
-        return layout.leave(ops.max_pool(x, *_window(layout, ksize, strides, padding, explicit)))
+        return layout.leave(ops.max_pool(x, *layout.window(ksize, strides, padding, explicit)))
     if set(sizes[:-1]) != {1} or layout.ordered("strides", strides)[-1] != sizes[-1]:
         raise ShapeError(f"A pool {ksize} of channels must span nothing else, and not overlap.")
     return layout.leave(_max_over_channels(x, int(sizes[-1])))
 
 
-def _max_pool_grad(input: Tensor, grad: Tensor, layout: Layout, window: _Window) -> Tensor:
+def _max_pool_grad(input: Tensor, grad: Tensor, layout: Layout, window: Window) -> Tensor:
     x = layout.enter(input)
     return layout.leave(ops.sum_at(layout.enter(grad), _places_of_maxima(x, window), x.type.shape))
 
 
-def _max_pool_grad_grad(input: Tensor, grad: Tensor, layout: Layout, window: _Window) -> Tensor:
+def _max_pool_grad_grad(input: Tensor, grad: Tensor, layout: Layout, window: Window) -> Tensor:
     grad = ops.conform(grad, input.type.shape, "{} does not fit {}.", grad.type, input.type)
     flat = ops.reshape(layout.enter(grad), [grad.type.size])
     return layout.leave(
@@ -92,7 +73,7 @@ def _register(suffix: str, rank: int, channels_last: str) -> None:
         data_format: str = channels_last,
     ) -> Tensor:
         layout = Layout(rank, data_format)
-        window = _window(layout, ksize, strides, padding, explicit_paddings)
+        window = layout.window(ksize, strides, padding, explicit_paddings)
         return _max_pool_grad(orig_input, grad, layout, window)
 
     @lowers(f"MaxPool{suffix}GradGrad")
@@ -107,7 +88,7 @@ def _register(suffix: str, rank: int, channels_last: str) -> None:
         data_format: str = channels_last,
     ) -> Tensor:
         layout = Layout(rank, data_format)
-        window = _window(layout, ksize, strides, padding)
+        window = layout.window(ksize, strides, padding)
         return _max_pool_grad_grad(orig_input, grad, layout, window)
 
     @lowers(f"AvgPool{suffix}")
@@ -115,7 +96,7 @@ def _register(suffix: str, rank: int, channels_last: str) -> None:
         value: Tensor, *, ksize: Ints, strides: Ints, padding: str, data_format: str = channels_last
     ) -> Tensor:
         layout = Layout(rank, data_format)
-        window = _window(layout, ksize, strides, padding)
+        window = layout.window(ksize, strides, padding)
         return layout.leave(ops.avg_pool(layout.enter(value), *window))
 
     @lowers(f"AvgPool{suffix}Grad")
@@ -130,7 +111,7 @@ def _register(suffix: str, rank: int, channels_last: str) -> None:
     ) -> Tensor:
         layout = Layout(rank, data_format)
         shape = layout.ordered("orig_input_shape", orig_input_shape)
-        window = _window(layout, ksize, strides, padding)
+        window = layout.window(ksize, strides, padding)
         return layout.leave(ops.avg_pool_transpose(layout.enter(grad), shape, *window))
 
 
@@ -157,7 +138,7 @@ def max_pool_grad_v2(
     data_format: str = "NHWC",
 ) -> Tensor:
     layout = Layout(2, data_format)
-    return _max_pool_grad(orig_input, grad, layout, _window(layout, ksize, strides, padding))
+    return _max_pool_grad(orig_input, grad, layout, layout.window(ksize, strides, padding))
 
 
 @lowers("MaxPoolGradGradV2")
@@ -172,7 +153,7 @@ def max_pool_grad_grad_v2(
     data_format: str = "NHWC",
 ) -> Tensor:
     layout = Layout(2, data_format)
-    return _max_pool_grad_grad(orig_input, grad, layout, _window(layout, ksize, strides, padding))
+    return _max_pool_grad_grad(orig_input, grad, layout, layout.window(ksize, strides, padding))
 
 
 def _image_starts(x: Tensor) -> Tensor:
@@ -191,7 +172,7 @@ def max_pool_with_argmax(
     include_batch_in_index: bool = False,
 ) -> tuple[Tensor, Tensor]:
     x = Layout().enter(input)
-    places = _places_of_maxima(x, _window(Layout(), ksize, strides, padding))
+    places = _places_of_maxima(x, Layout().window(ksize, strides, padding))
     maxima = ops.gather(ops.reshape(x, [x.type.size]), places, clamp=True)
     places = places if include_batch_in_index else places - _image_starts(x)
     return maxima, ops.astype(places, Targmax)

@@ -12,15 +12,12 @@ from opweave.core.tensor import Tensor
 from opweave.errors import OpweaveError
 from opweave.formats.graph import ElementType
 from opweave.frontends.graph.registry import Static, lowers
+from opweave.frontends.tensorflow.eight_bit import round_half_away
 from opweave.frontends.tensorflow.lowerings.casts import element_type
 
 
 def _round_half_up(x: Tensor) -> Tensor:
     return ops.floor(x + 0.5)
-
-
-def _round_half_away(x: Tensor) -> Tensor:
-    return ops.where(x < 0, -_round_half_up(-x), _round_half_up(x))
 
 
 _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -29,7 +26,7 @@ _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def _lined_up(limits: tuple[Tensor, Tensor], x: Tensor, axis: int | None) -> list[Tensor]:
+def lined_up(limits: tuple[Tensor, Tensor], x: Tensor, axis: int | None) -> list[Tensor]:
     """Shape the ends of a range for x: they are one number, or one for each place on `axis`."""
     if axis is None:
         return [ops.reshape(limit, ()) for limit in limits]
@@ -78,7 +75,7 @@ def fake_quant_args(
 def fake_quant_vars(
     inputs: Tensor, min: Tensor, max: Tensor, *, num_bits: int = 8, narrow_range: bool = False
 ) -> Tensor:
-    low, high = _lined_up((min, max), inputs, None)
+    low, high = lined_up((min, max), inputs, None)
     return _fake_quant(inputs, low, high, num_bits, narrow_range)
 
 
@@ -86,7 +83,7 @@ def fake_quant_vars(
 def fake_quant_per_channel(
     inputs: Tensor, min: Tensor, max: Tensor, *, num_bits: int = 8, narrow_range: bool = False
 ) -> Tensor:
-    low, high = _lined_up((min, max), inputs, -1)
+    low, high = lined_up((min, max), inputs, -1)
     return _fake_quant(inputs, low, high, num_bits, narrow_range)
 
 
@@ -111,7 +108,7 @@ def quantize_and_dequantize(
     if round_mode not in _ROUNDINGS:
         raise OpweaveError(f"The round_mode {round_mode!r} is not one of {list(_ROUNDINGS)}.")
     if range_given:
-        low, high = _lined_up((input_min, input_max), input, None if axis == -1 else axis)
+        low, high = lined_up((input_min, input_max), input, None if axis == -1 else axis)
         ops.check(low <= high, "The range from {} to {} is backwards.", low, high)
     else:
         others = [each for each in range(input.ndim) if each != axis]
@@ -140,7 +137,7 @@ def quantize_and_dequantize_v4(
 ) -> Tensor:
     def backward(grad: Tensor) -> Tensor:
         """Unlike the earlier versions, it passes no gradient from outside the range."""
-        low, high = _lined_up((input_min, input_max), input, None if axis == -1 else axis)
+        low, high = lined_up((input_min, input_max), input, None if axis == -1 else axis)
         return ops.where((input >= low) & (input <= high), grad, 0)
 
     result = quantize_and_dequantize(input, input_min, input_max, axis=axis, **attributes)
@@ -183,14 +180,14 @@ def dequantize(
     dtype: ElementType = dtypes.float32,
 ) -> Tensor:
     ops.expect_kind("Dequantize", input, "iu")
-    low, high = _lined_up((min_range, max_range), input, None if axis == -1 else axis)
+    low, high = lined_up((min_range, max_range), input, None if axis == -1 else axis)
     first, last = np.iinfo(input.dtype).min, np.iinfo(input.dtype).max
     levels = ops.astype(input, dtypes.float32)
     step = (high - low) / (last - first)
     if mode == "MIN_COMBINED":
         result = (levels - first) * step + low
     elif mode == "MIN_FIRST":
-        start = ops.where(step == 0, low, _round_half_away(low / step) * step)
+        start = ops.where(step == 0, low, round_half_away(low / step) * step)
         result = (start - first * step) + levels * step
     elif mode == "SCALED":
         step = ops.maximum(low / (first + narrow_range), high / last) if first else high / last

@@ -1,29 +1,18 @@
 """Ragged tensors: flat values, with splits that divide them into rows at each ragged axis."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
-
-import numpy as np
 
 from opweave import config, dtypes
 from opweave import operations as ops
 from opweave.core import known
 from opweave.core.tensor import Tensor
-from opweave.dtypes import Array, DType
-from opweave.errors import OpweaveError, ShapeError, UnsupportedError
+from opweave.dtypes import DType
+from opweave.errors import ShapeError, UnsupportedError
 from opweave.frontends.graph.interpreter import Scope
 from opweave.frontends.graph.registry import lowers
-from opweave.frontends.tensorflow.host.rows import (
-    count_rows,
-    counts_of,
-    is_sorted,
-    places_of,
-    splits_of,
-)
-from opweave.frontends.tensorflow.host.sparse import Sparse, known_sizes, with_known
-from opweave.frontends.tensorflow.host.strings import expect_strings, objects, scalar
+from opweave.frontends.tensorflow.host import ragged as host
+from opweave.frontends.tensorflow.sparse import Sparse, known_sizes, with_known
+from opweave.frontends.tensorflow.strings import expect_strings, scalar
 from opweave.ir import dims
 from opweave.ir.dims import Dim
 from opweave.primitives.host import Result
@@ -38,40 +27,14 @@ def _checked(splits: Sequence[Tensor], values: Tensor) -> list[Tensor]:
     return [*map(ops.as_indices, splits)]
 
 
-def _nested_counts(splits: Sequence[Array], total: int) -> list[Array]:
-    totals = [len(inner) - 1 for inner in splits[1:]] + [total]
-    return [*map(counts_of, splits, totals)]
-
-
-def _coordinates(nested_counts: Sequence[Array]) -> list[Array]:
-    """Return, for each axis, where each value lies along it."""
-    axes = [np.arange(len(nested_counts[0]))]
-    for counts in nested_counts:
-        rows, places = places_of(counts)
-        axes = [*(axis[rows] for axis in axes), places]
-    return axes
-
-
-def _bounds(nested_counts: Sequence[Array]) -> list[int]:
-    return [len(nested_counts[0]), *(counts.max(initial=0) for counts in nested_counts)]
-
-
 @lowers("RaggedTensorToSparse", outputs=("sparse_indices", "sparse_values", "sparse_dense_shape"))
 def ragged_tensor_to_sparse(rt_nested_splits: list[Tensor], rt_dense_values: Tensor) -> Sparse:
     values, splits = rt_dense_values, _checked(rt_nested_splits, rt_dense_values)
     rank = len(splits) + values.ndim
     results = [(dtypes.int64, (values.type.size, rank)), (dtypes.int64, (rank,))]
-    indices, shape = ops.host_call(_sparse_indices, splits, results, shape=values.type.shape)
+    indices, shape = ops.host_call(host.sparse_indices, splits, results, shape=values.type.shape)
     sizes = [splits[0].type.size - 1, *[None] * len(splits), *values.type.shape[1:]]
     return Sparse(indices, ops.reshape(values, [values.type.size]), with_known(shape, sizes))
-
-
-def _sparse_indices(*splits: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
-    nested = _nested_counts(splits, shape[0])
-    bounds = [*_bounds(nested), *shape[1:]]
-    for size in shape[1:]:
-        nested.append(np.full(nested[-1].sum(), size))
-    return np.column_stack(_coordinates(nested)), np.array(bounds, np.int64)
 
 
 @lowers("RaggedTensorToTensor")
@@ -102,7 +65,7 @@ def ragged_tensor_to_tensor(
         rows = ops.from_dims(partitions[0].type.size - 1) if by_splits else partitions[0]
         result[:1] = known_sizes(scalar(rows, "number of rows"))
     (sources,) = ops.host_call(
-        _dense_sources,
+        host.dense_sources,
         [shape[:outer], *partitions],
         [(dtypes.int64, result)],
         total=values.type.shape[0],
@@ -112,24 +75,6 @@ def ragged_tensor_to_tensor(
     return ops.gather(ops.concat([values, default]), sources, clamp=True)
 
 
-def _dense_sources(asked: Array, *partitions: Array, total: int, by_splits: bool) -> Array:
-    """Return which value goes to each place of the dense tensor; `total` means the default."""
-    if by_splits:
-        nested = _nested_counts(partitions, total)
-    else:
-        ids = partitions[1:]
-        sizes = [partitions[0].item(), *(each.size for each in ids)]
-        if sizes[-1] != total or not all(map(is_sorted, ids)):
-            raise OpweaveError(f"The row ids are not in order, or not those of {total} values.")
-        nested = [*map(count_rows, ids, sizes)]
-    shape = np.where(asked < 0, _bounds(nested), asked)
-    axes = _coordinates(nested)
-    inside = np.logical_and.reduce([axis < size for axis, size in zip(axes, shape, strict=True)])
-    sources = np.full(shape, total)
-    sources[tuple(axis[inside] for axis in axes)] = np.flatnonzero(inside)
-    return sources
-
-
 @lowers("RaggedGather", outputs=_OUTPUTS)
 def ragged_gather(
     params_nested_splits: list[Tensor], params_dense_values: Tensor, indices: Tensor
@@ -137,7 +82,7 @@ def ragged_gather(
     values, splits = params_dense_values, _checked(params_nested_splits, params_dense_values)
     sizes: list[Dim | None] = [indices.type.size + 1, *[None] * len(splits)]
     *gathered, sources = ops.host_call(
-        _gather_rows,
+        host.gather_rows,
         [ops.as_indices(indices), *splits],
         [(dtypes.int64, [size]) for size in sizes],
         total=values.type.shape[0],
@@ -152,16 +97,6 @@ def ragged_gather(
     return [ops.astype(each, dtype) for each in nested], ops.gather(values, sources, clamp=True)
 
 
-def _gather_rows(indices: Array, *splits: Array, total: int) -> tuple[Array, ...]:
-    taken, gathered = indices.ravel(), []
-    count_rows(taken, len(splits[0]) - 1)  # Refuses a row that is not there.
-    for starts, counts in zip(splits, _nested_counts(splits, total), strict=True):
-        rows, places = places_of(counts[taken])
-        gathered.append(splits_of(counts[taken]))
-        taken = starts[taken][rows] + places
-    return *gathered, taken
-
-
 @lowers("RaggedRange", outputs=("rt_nested_splits", "rt_dense_values"))
 def ragged_range(
     starts: Tensor, limits: Tensor, deltas: Tensor, *, Tsplits: DType = dtypes.int64
@@ -173,44 +108,8 @@ def ragged_range(
     size = dims.product(ops.common_shape(shapes, *message))
     vectors = [ops.broadcast_to(x, [size]) for x in operands]
     results: list[Result] = [(dtypes.int64, (size + 1,)), (starts.dtype, (None,))]
-    splits, values = ops.host_call(_ranges, vectors, results)
+    splits, values = ops.host_call(host.ranges, vectors, results)
     return ops.astype(splits, Tsplits), values
-
-
-def _ranges(starts: Array, limits: Array, deltas: Array) -> tuple[Array, Array]:
-    if not deltas.all():
-        raise OpweaveError("The step of a range must not be 0.")
-    if starts.dtype.kind == "i":
-        counts = -(np.subtract(starts, limits, dtype=np.int64) // deltas)
-    else:
-        counts = np.ceil((limits - starts) / deltas)
-    counts = np.maximum(counts, 0)
-    if not counts.sum(dtype=float) < 2**40:
-        raise OpweaveError("The ranges are too long; the limit is 2**40 elements.")
-    splits, counts = splits_of(counts.astype(np.int64)), counts.astype(np.int64)
-    rows, places = places_of(counts)
-    if starts.dtype.kind == "i":
-        return splits, (starts[rows] + places * deltas[rows]).astype(starts.dtype)
-    # TensorFlow adds the step again and again, which rounds otherwise than a product.
-    steps = np.where(places == 0, starts[rows], deltas[rows])
-    for start, stop in pairwise(splits.tolist()):
-        np.add.accumulate(steps[start:stop], out=steps[start:stop])
-    return splits, steps
-
-
-@dataclass(frozen=True, eq=False)
-class _Ragged:
-    """What an element of a variant tensor holds."""
-
-    splits: tuple[Array, ...]
-    values: Array
-
-    def row(self, index: int) -> "_Ragged":
-        start, stop, inner = index, index + 1, []
-        for splits in self.splits:
-            inner.append(splits[start : stop + 1] - splits[start])
-            start, stop = splits[start], splits[stop]
-        return _Ragged(tuple(inner[1:]), self.values[start:stop])
 
 
 @lowers("RaggedTensorToVariant")
@@ -223,18 +122,7 @@ def ragged_tensor_to_variant(
         () if not batched_input else (splits[0].type.size - 1,) if splits else values.type.shape[:1]
     )
     results = [(dtypes.opaque, shape)]
-    return ops.host_call(_to_variant, [values, *splits], results, is_batched=bool(shape))[0]
-
-
-def _to_variant(values: Array, *splits: Array, is_batched: bool) -> Array:
-    if splits:
-        _nested_counts(splits, len(values))
-    whole = _Ragged(tuple(map(np.copy, splits)), values.copy())
-    if not is_batched:
-        return np.array(whole, object)
-    if not splits:
-        return objects(_Ragged((), whole.values[row, ...]) for row in range(len(values)))
-    return objects(map(whole.row, range(len(splits[0]) - 1)))
+    return ops.host_call(host.to_variant, [values, *splits], results, is_batched=bool(shape))[0]
 
 
 @lowers("RaggedTensorFromVariant", outputs=_OUTPUTS)
@@ -257,7 +145,7 @@ def ragged_tensor_from_variant(
     if encoded_ragged.ndim == 1:
         results[0] = dtypes.int64, (encoded_ragged.type.size + 1,)
     *splits, values = ops.host_call(
-        _from_variant,
+        host.from_variant,
         [encoded_ragged],
         [*results, (Tvalues, shape)],
         depth=depth,
@@ -272,28 +160,5 @@ def _shape_of_values(encoded: Tensor, scope: Scope) -> tuple[int | None, ...]:
     noted = scope.node.attrs.get("_output_shapes") if scope.node else None
     if noted and noted[-1] is not None:
         return (None, *noted[-1][1:]) if noted[-1] else ()
-    first = next((x for x in ops.static(encoded).flat if isinstance(x, _Ragged)), None)
+    first = next((x for x in ops.static(encoded).flat if isinstance(x, host.Ragged)), None)
     return (None,) * (1 if first is None else first.values.ndim)
-
-
-def _from_variant(
-    encoded: Array, *, depth: int, dtype: DType, inner: tuple[int, ...]
-) -> Array | tuple[Array, ...]:
-    items = encoded.ravel().tolist()
-    for item in items:
-        if not isinstance(item, _Ragged) or (len(item.splits), item.values.dtype) != (depth, dtype):
-            raise OpweaveError(f"A variant holds no {dtypes.name(dtype)} of ragged rank {depth}.")
-    if not encoded.ndim:
-        return (*items[0].splits, items[0].values) if depth else items[0].values
-    shapes = {item.values.shape for item in items}
-    if () in shapes or len({shape[1:] for shape in shapes}) > 1:
-        raise ShapeError("Scalars, or values whose inner shapes differ, cannot be stacked as rows.")
-    shape = encoded.shape
-    nested = [np.full(math.prod(shape[:axis]), shape[axis]) for axis in range(1, len(shape))]
-    heights = [len(item.splits[0]) - 1 if depth else len(item.values) for item in items]
-    nested.append(np.array(heights, np.int64))
-    for level in range(depth):
-        counts = [np.diff(item.splits[level]) for item in items]
-        nested.append(np.concatenate([np.empty(0, np.int64), *counts]))
-    values = [item.values for item in items] or [np.empty((0, *inner), dtype)]
-    return *map(splits_of, nested), np.concatenate(values)

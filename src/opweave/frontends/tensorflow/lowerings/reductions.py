@@ -8,9 +8,9 @@ import numpy as np
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.dtypes import Array
 from opweave.formats.graph import ElementType
 from opweave.frontends.graph.registry import Static, lowers
+from opweave.frontends.tensorflow.host import arrays as host
 from opweave.frontends.tensorflow.integers import scalar, vector
 from opweave.frontends.tensorflow.lowerings.casts import element_type
 from opweave.frontends.tensorflow.lowerings.elementwise import conjugate
@@ -59,12 +59,8 @@ def arg_min(input: Tensor, dimension: Static, *, output_type: ElementType = dtyp
 def _cumulative_logsumexp(x: Tensor, axis: int) -> Tensor:
     ops.expect_kind("CumulativeLogsumexp", x, "f")
     wide = ops.widened(x)
-    (totals,) = ops.host_call(_running_logsumexp, [wide], [wide.type], axis=axis)
+    (totals,) = ops.host_call(host.running_logsumexp, [wide], [wide.type], axis=axis)
     return ops.astype(totals, x.dtype)
-
-
-def _running_logsumexp(x: Array, *, axis: int) -> Array:
-    return np.logaddexp.accumulate(x, axis)
 
 
 def _register_scan(name: str, scan: Callable[[Tensor, int], Tensor], initial: float) -> None:

@@ -7,10 +7,10 @@ import numpy as np
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor, is_concrete
-from opweave.dtypes import Array, DType
-from opweave.errors import ShapeError
+from opweave.dtypes import DType
 from opweave.frontends.graph.registry import Sizes, Static, lowers
 from opweave.frontends.tensorflow import integers, subscripts
+from opweave.frontends.tensorflow.host import arrays as host
 from opweave.ir import dims
 
 
@@ -125,14 +125,4 @@ def broadcast_gradient_args(s0: Tensor, s1: Tensor) -> tuple[Tensor, ...]:
     for name, x in (("s0", s0), ("s1", s1)):
         integers.expect_rank(x, name, 1)
         ops.expect_kind("A shape", x, "i")
-    return ops.host_call(_repeated_axes, [s0, s1], [(s0.dtype, [None]), (s1.dtype, [None])])
-
-
-def _repeated_axes(s0: Array, s1: Array) -> tuple[Array, ...]:
-    if np.array_equal(s0, s1):
-        return s0[:0], s1[:0]
-    rank = max(len(s0), len(s1))
-    left, right = (np.concatenate([np.ones(rank - len(s), s.dtype), s]) for s in (s0, s1))
-    if ((left != right) & (left != 1) & (right != 1)).any():
-        raise ShapeError(f"The shapes {s0.tolist()} and {s1.tolist()} do not broadcast.")
-    return tuple(np.flatnonzero(sizes == 1).astype(sizes.dtype) for sizes in (left, right))
+    return ops.host_call(host.repeated_axes, [s0, s1], [(s0.dtype, [None]), (s1.dtype, [None])])

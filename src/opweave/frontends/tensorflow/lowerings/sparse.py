@@ -1,6 +1,5 @@
 """Rearranging sparse tensors, and making them dense."""
 
-import math
 from itertools import pairwise
 from typing import Annotated
 
@@ -10,21 +9,20 @@ from opweave import dtypes
 from opweave import operations as ops
 from opweave.core import known
 from opweave.core.tensor import Tensor
-from opweave.dtypes import Array
 from opweave.errors import OpweaveError, ShapeError
 from opweave.frontends.graph.registry import Sizes, Static, lowers
-from opweave.frontends.tensorflow.host.rows import count_rows, is_sorted
-from opweave.frontends.tensorflow.host.sparse import (
+from opweave.frontends.tensorflow.host import sparse as host
+from opweave.frontends.tensorflow.host.sparse import row_major_order
+from opweave.frontends.tensorflow.sparse import (
     OUTPUTS,
     Sparse,
     expect_type,
     flat_places,
     known_sizes,
-    row_major_order,
     sparse,
     with_known,
 )
-from opweave.frontends.tensorflow.host.strings import scalar
+from opweave.frontends.tensorflow.strings import scalar
 from opweave.ir import dims
 from opweave.primitives.host import Result
 
@@ -74,7 +72,7 @@ def sparse_fill_empty_rows(
         (dtypes.bool_, (known_sizes(x.shape)[0],)),
         (dtypes.int64, x.values.type.shape),
     ]
-    return ops.host_call(_fill_empty_rows, [*x, scalar(default_value, "default")], results)
+    return ops.host_call(host.fill_empty_rows, [*x, scalar(default_value, "default")], results)
 
 
 @lowers("RaggedFillEmptyRows", outputs=("output_value_rowids", *_FILLED))
@@ -84,24 +82,6 @@ def ragged_fill_empty_rows(
     indices, shape = ops.expand_dims(value_rowids, -1), ops.expand_dims(nrows)
     indices, *others = sparse_fill_empty_rows(indices, values, shape, default_value)
     return indices[:, 0], *others
-
-
-def _fill_empty_rows(
-    indices: Array, values: Array, shape: Array, default: Array
-) -> tuple[Array, ...]:
-    rows = indices[:, 0]
-    is_empty = count_rows(rows, int(shape[0])) == 0
-    (missing,) = is_empty.nonzero()
-    if not len(missing) and is_sorted(rows):
-        return indices, values, is_empty, np.arange(len(rows))
-    added = np.zeros((len(missing), len(shape)), np.int64)
-    added[:, 0] = missing
-    indices = np.concatenate([indices, added])
-    values = np.concatenate([values, default.repeat(len(missing))])
-    order = indices[:, 0].argsort(kind="stable")
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    return indices.take(order, axis=0), values.take(order), is_empty, places[: len(rows)]
 
 
 @lowers("SparseReshape", outputs=("output_indices", "output_shape"))
@@ -119,25 +99,8 @@ def sparse_reshape(
             return indices, shape
     operands = [indices, shape, ops.as_indices(new_shape)]
     results = [(dtypes.int64, (indices.type.shape[0], rank)), (dtypes.int64, (rank,))]
-    indices, shape = ops.host_call(_sparse_reshape, operands, results)
+    indices, shape = ops.host_call(host.sparse_reshape, operands, results)
     return indices, with_known(shape, new)
-
-
-def _sparse_reshape(indices: Array, shape: Array, new_shape: Array) -> tuple[Array, Array]:
-    old, new = shape.tolist(), new_shape.tolist()
-    total = math.prod(old)
-    if new.count(-1) == 1 and 0 not in new:
-        new[new.index(-1)] = total // -math.prod(new)
-    if min(old + new, default=0) < 0 or math.prod(new) != total or (len(indices) and not total):
-        raise ShapeError(f"The sparse shape {old} cannot be reshaped to {new_shape.tolist()}.")
-    if new == old:
-        return indices, shape
-    places = indices @ np.array([math.prod(old[axis + 1 :]) for axis in range(len(old))], np.int64)
-    result = np.empty((len(indices), len(new)), np.int64)
-    for axis in range(len(new) - 1, 0, -1):
-        places, result[:, axis] = np.divmod(places, new[axis])
-    result[:, :1] = places[:, None]
-    return result, np.array(new, np.int64)
 
 
 @lowers("SparseReorder", outputs=OUTPUTS[:2])

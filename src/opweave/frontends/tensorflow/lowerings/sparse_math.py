@@ -8,13 +8,13 @@ import numpy as np
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.dtypes import Array
-from opweave.errors import OpweaveError, ShapeError
+from opweave.errors import ShapeError
 from opweave.frontends.graph.registry import Static, lowers
-from opweave.frontends.tensorflow.host.rows import count_rows, is_sorted
-from opweave.frontends.tensorflow.host.sparse import OUTPUTS, Sparse, flat_places, groups_of, sparse
-from opweave.frontends.tensorflow.host.strings import scalar
+from opweave.frontends.tensorflow.host import sparse as host
+from opweave.frontends.tensorflow.host.sparse import groups_of
 from opweave.frontends.tensorflow.lowerings.sparse import sparse_reorder
+from opweave.frontends.tensorflow.sparse import OUTPUTS, Sparse, flat_places, sparse
+from opweave.frontends.tensorflow.strings import scalar
 from opweave.ir import dims
 from opweave.ir.dims import Dim
 
@@ -44,7 +44,7 @@ def _register_segments(kind: str, power: float) -> None:
         message = "The indices {} and the segment ids {} must be vectors of one length."
         ids = ops.conform(segment_ids, [indices.type.size], message, indices.type, segment_ids.type)
         operands, results = [ops.as_indices(ids)], [(dtypes.int64, [count])]
-        (sizes,) = ops.host_call(_segment_sizes, operands, results, count=count)
+        (sizes,) = ops.host_call(host.segment_sizes, operands, results, count=count)
         totals = _combine(ops.gather(ops.widened(data), indices), ids, sizes.type.size)
         if power:
             sizes = ops.reshape(ops.maximum(sizes, 1), [sizes.type.size, *[1] * (data.ndim - 1)])
@@ -60,12 +60,6 @@ def _register_segments(kind: str, power: float) -> None:
     def counted(data: Tensor, indices: Tensor, segment_ids: Tensor, num_segments: Tensor) -> Tensor:
         (count,) = ops.as_shape([ops.to_dims(scalar(num_segments, "number of segments"))])
         return reduce(data, indices, segment_ids, count)
-
-
-def _segment_sizes(ids: Array, *, count: int | None) -> Array:
-    if not is_sorted(ids):
-        raise OpweaveError("The segment ids are not in increasing order.")
-    return count_rows(ids, count)
 
 
 _register_segments("Sum", 0)

@@ -1,40 +1,25 @@
 """Changing, measuring, cutting, joining and hashing strings."""
 
-import operator
-from itertools import pairwise
-
-import numpy as np
-
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.dtypes import Array
 from opweave.errors import OpweaveError, ShapeError, UnsupportedError
 from opweave.frontends.graph.registry import Static, lowers
 from opweave.frontends.tensorflow.host import hashes
-from opweave.frontends.tensorflow.host.rows import count_rows, splits_of
-from opweave.frontends.tensorflow.host.strings import (
-    each,
-    elementwise,
-    expect_strings,
-    lengths,
-    objects,
-    scalar,
-    shown,
-)
+from opweave.frontends.tensorflow.host import string_ops as host
+from opweave.frontends.tensorflow.host.strings import shown
+from opweave.frontends.tensorflow.strings import elementwise, expect_strings, scalar
 from opweave.ir import dims
-
-_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
 @lowers("StringLower")
 def string_lower(input: Tensor, *, encoding: str = "") -> Tensor:
-    return elementwise(_change_case, input, case="lower", is_utf8=_is_utf8(encoding))
+    return elementwise(host.change_case, input, case="lower", is_utf8=_is_utf8(encoding))
 
 
 @lowers("StringUpper")
 def string_upper(input: Tensor, *, encoding: str = "") -> Tensor:
-    return elementwise(_change_case, input, case="upper", is_utf8=_is_utf8(encoding))
+    return elementwise(host.change_case, input, case="upper", is_utf8=_is_utf8(encoding))
 
 
 def _is_utf8(encoding: str) -> bool:
@@ -43,26 +28,14 @@ def _is_utf8(encoding: str) -> bool:
     return bool(encoding)
 
 
-def _change_case(x: Array, *, case: str, is_utf8: bool) -> Array:
-    change = getattr(str if is_utf8 else bytes, case)
-    if is_utf8:
-        # TensorFlow hands ICU a C string, which ends at the first NUL.
-        return each(lambda text: change(text.split(b"\0")[0].decode(errors="replace")).encode(), x)
-    return each(change, x)
-
-
 @lowers("StringStrip")
 def string_strip(input: Tensor) -> Tensor:
-    return elementwise(_strip, input)
-
-
-def _strip(x: Array) -> Array:
-    return each(bytes.strip, x)
+    return elementwise(host.strip, input)
 
 
 @lowers("StringLength")
 def string_length(input: Tensor, *, unit: str = "BYTE") -> Tensor:
-    return elementwise(_length, input, gives=dtypes.int32, in_bytes=_is_bytes(unit))
+    return elementwise(host.length, input, gives=dtypes.int32, in_bytes=_is_bytes(unit))
 
 
 def _is_bytes(unit: str) -> bool:
@@ -71,41 +44,13 @@ def _is_bytes(unit: str) -> bool:
     return unit == "BYTE"
 
 
-def _length(x: Array, *, in_bytes: bool) -> Array:
-    if not in_bytes:
-        x = each(operator.methodcaller("translate", None, _CONTINUATION_BYTES), x)
-    return each(len, x, dtypes.int32)
-
-
 @lowers("Substr")
 def substr(input: Tensor, pos: Tensor, len: Tensor, *, unit: str = "BYTE") -> Tensor:
     message = "The positions {} and the lengths {} must have one shape."
     ops.common_shape([pos.type.shape, len.type.shape], message, pos.type, len.type)
     shape = ops.broadcast_shapes(input.type.shape, pos.type.shape)
     operands = [ops.broadcast_to(x, shape) for x in (input, *map(ops.as_indices, (pos, len)))]
-    return elementwise(_substr, *operands, in_bytes=_is_bytes(unit))
-
-
-def _substr(x: Array, positions: Array, counts: Array, *, in_bytes: bool) -> Array:
-    strings, positions, counts = x.ravel().tolist(), positions.ravel(), counts.ravel()
-    joined, splits = b"".join(strings), splits_of(lengths(strings))
-    if not in_bytes:
-        is_start = np.frombuffer(joined + b"\0", np.uint8) & 0xC0 != 0x80
-        is_start[splits] = True
-        offsets = np.flatnonzero(is_start)
-        splits = offsets.searchsorted(splits)
-    sizes = np.diff(splits)
-    if (outside := (positions > sizes) | (positions < -sizes)).any():
-        place = outside.argmax()
-        raise OpweaveError(f"The position {positions[place]} lies outside {shown(strings[place])}.")
-    starts = np.where(positions < 0, splits[1:], splits[:-1]) + positions
-    left = splits[1:] - starts
-    # A negative length means the rest in bytes, but nothing in characters.
-    stops = starts + np.where(counts < 0, left if in_bytes else 0, np.minimum(counts, left))
-    if not in_bytes:
-        starts, stops = offsets[starts], offsets[stops]
-    cuts = map(slice, starts.tolist(), stops.tolist())
-    return objects(map(joined.__getitem__, cuts)).reshape(x.shape)
+    return elementwise(host.substr, *operands, in_bytes=_is_bytes(unit))
 
 
 @lowers("StringJoin")
@@ -132,12 +77,9 @@ def reduce_join(
 
 def _join_last(x: Tensor, separator: bytes) -> Tensor:
     expect_strings(x)
-    return ops.host_call(_join, [x], [(dtypes.string, x.type.shape[:-1])], separator=separator)[0]
-
-
-def _join(x: Array, *, separator: bytes) -> Array:
-    rows = x.reshape(dims.product(x.shape[:-1]), x.shape[-1]).tolist()
-    return objects(map(separator.join, rows)).reshape(x.shape[:-1])
+    return ops.host_call(host.join, [x], [(dtypes.string, x.type.shape[:-1])], separator=separator)[
+        0
+    ]
 
 
 @lowers("UnsortedSegmentJoin")
@@ -154,15 +96,10 @@ def unsorted_segment_join(
         [rows, ops.as_indices(segment_ids)],
         (dtypes.string, (count, rows.type.shape[1])),
     )
-    (joined,) = ops.host_call(_join_segments, operands, [result], count=count, separator=separator)
+    (joined,) = ops.host_call(
+        host.join_segments, operands, [result], count=count, separator=separator
+    )
     return ops.reshape(joined, [count, *inner])
-
-
-def _join_segments(rows: Array, ids: Array, *, count: int, separator: bytes) -> Array:
-    splits = splits_of(count_rows(ids.ravel(), count)).tolist()
-    columns = rows[ids.argsort(axis=None, kind="stable")].T.tolist()
-    joined = (separator.join(column[a:b]) for a, b in pairwise(splits) for column in columns)
-    return objects(joined).reshape(count, len(columns))
 
 
 @lowers("StringToHashBucketFast")
@@ -197,14 +134,6 @@ def fingerprint(data: Tensor, method: Static) -> Tensor:
     if not data.ndim:
         raise ShapeError("A scalar has no rows to take fingerprints of.")
     rows = ops.reshape(data, [data.type.shape[0], dims.product(data.type.shape[1:])])
-    return ops.host_call(_fingerprint_rows, [rows], [(dtypes.uint8, (data.type.shape[0], 8))])[0]
-
-
-def _fingerprint_rows(rows: Array) -> Array:
-    # Several strings in a row are hashed as the numbers that their own hashes are.
-    is_done = rows.dtype == dtypes.string and rows.shape[1] == 1
-    if rows.dtype == dtypes.string:
-        rows = hashes.fingerprint(rows)
-    if not is_done:
-        rows = hashes.fingerprint(objects(map(np.ndarray.tobytes, rows)))
-    return rows.reshape(-1, 1).view(np.uint8)
+    return ops.host_call(host.fingerprint_rows, [rows], [(dtypes.uint8, (data.type.shape[0], 8))])[
+        0
+    ]

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,13 @@ from opweave.core.tensor import Tensor
 from opweave.core.variable import Variable, state_variable, write
 from opweave.dtypes import Array, DType
 from opweave.errors import OpweaveError, ShapeError, UnsupportedError
+from opweave.formats.files import open_file
 from opweave.frontends.graph.interpreter import Scope
 from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.host import tables
-from opweave.frontends.tensorflow.host.sparse import expect_type
-from opweave.frontends.tensorflow.host.strings import expect_strings, scalar, shown
+from opweave.frontends.tensorflow.host.strings import shown
+from opweave.frontends.tensorflow.sparse import expect_type
+from opweave.frontends.tensorflow.strings import expect_strings, scalar
 from opweave.ir import dims
 from opweave.ir.dims import Shape
 from opweave.ir.types import TensorType
@@ -216,8 +219,12 @@ def initialize_table_from_text_file(
         raise OpweaveError(f"The delimiter must be one byte, not {shown(delimiter)}.")
     if min(key_index, value_index) < tables.WHOLE_LINE:
         raise OpweaveError(f"A text file has no column {min(key_index, value_index)}.")
+    # It is read now, so that a compiled model holds the text and needs no such file.
+    with open_file(Path(path)) as (file, _):
+        text = Tensor(np.array(file.read(), dtypes.string))
     table_handle.update(
         tables.initialise_from_file,
+        text,
         path=path,
         columns=((key_index, table_handle.key.dtype), (value_index, table_handle.value.dtype)),
         count=vocab_size,

@@ -1,41 +1,29 @@
 """Splitting strings into tokens, and joining tokens into n-grams."""
 
-from itertools import chain
-
-import numpy as np
-
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.dtypes import Array
 from opweave.errors import OpweaveError, ShapeError
 from opweave.frontends.graph.registry import lowers
-from opweave.frontends.tensorflow.host.rows import counts_of, indices_of, places_of, splits_of
-from opweave.frontends.tensorflow.host.sparse import Sparse, sparse, sparse_results, with_known
-from opweave.frontends.tensorflow.host.strings import (
-    distinct,
-    expect_strings,
-    lengths,
-    objects,
-    scalar,
-    vocabulary,
-)
+from opweave.frontends.tensorflow.host import tokens as host
+from opweave.frontends.tensorflow.sparse import Sparse, sparse, sparse_results, with_known
+from opweave.frontends.tensorflow.strings import expect_strings, scalar
 
 MAX_NGRAM_WIDTH = 1024
-_SINGLE_BYTES = objects(bytes([byte]) for byte in range(256))
-_Parts = tuple[Array, Array, Array]
 
 
 @lowers("StringSplit", outputs=("indices", "values", "shape"))
 def string_split(input: Tensor, delimiter: Tensor, *, skip_empty: bool = True) -> Sparse:
     operands, results = _split_operands(input, delimiter), sparse_results(dtypes.string, 2)
-    return _tokens(input, *ops.host_call(_split_at_any, operands, results, skip_empty=skip_empty))
+    return _tokens(
+        input, *ops.host_call(host.split_at_any, operands, results, skip_empty=skip_empty)
+    )
 
 
 @lowers("StringSplitV2", outputs=("indices", "values", "shape"))
 def string_split_v2(input: Tensor, sep: Tensor, *, maxsplit: int = -1) -> Sparse:
     operands, results = _split_operands(input, sep), sparse_results(dtypes.string, 2)
-    return _tokens(input, *ops.host_call(_split, operands, results, limit=maxsplit))
+    return _tokens(input, *ops.host_call(host.split, operands, results, limit=maxsplit))
 
 
 def _split_operands(input: Tensor, separator: Tensor) -> list[Tensor]:
@@ -47,36 +35,6 @@ def _split_operands(input: Tensor, separator: Tensor) -> list[Tensor]:
 
 def _tokens(input: Tensor, indices: Tensor, values: Tensor, shape: Tensor) -> Sparse:
     return sparse(indices, values, with_known(shape, [input.type.size, None]))
-
-
-def _split_at_any(x: Array, delimiter: Array, *, skip_empty: bool) -> _Parts:
-    strings, characters = x.tolist(), delimiter.item()
-    if not characters:
-        tokens = _SINGLE_BYTES.take(np.frombuffer(b"".join(strings), np.uint8))
-        return _as_sparse(tokens, lengths(strings))
-    first = characters[:1]
-    to_first = bytes.maketrans(characters, first * len(characters))
-    rows: list[list[bytes]] = [
-        text.translate(to_first).split(first) if text else [] for text in strings
-    ]
-    return _from_rows([[*filter(None, row)] for row in rows] if skip_empty else rows)
-
-
-def _split(x: Array, separator: Array, *, limit: int) -> _Parts:
-    strings, between = x.tolist(), separator.item() or None
-    rows = [text.split(between, limit) if limit else [text] for text in strings]
-    if between is None and limit > 0:
-        # What is left at the limit is a token even if it is empty.
-        rows = [[*row, b""] if len(row) == limit else row for row in rows]
-    return _from_rows(rows)
-
-
-def _from_rows(rows: list[list[bytes]]) -> _Parts:
-    return _as_sparse(objects(chain.from_iterable(rows)), lengths(rows))
-
-
-def _as_sparse(tokens: Array, counts: Array) -> _Parts:
-    return indices_of(counts), tokens, np.array([len(counts), counts.max(initial=0)])
 
 
 @lowers("StringNGrams", outputs=("ngrams", "ngrams_splits"))
@@ -97,7 +55,7 @@ def string_ngrams(
         if not 1 <= width <= MAX_NGRAM_WIDTH:
             raise OpweaveError(f"The width {width} is not from 1 to {MAX_NGRAM_WIDTH}.")
     return ops.host_call(
-        _ngrams,
+        host.ngrams,
         [data, data_splits],
         [(dtypes.string, [None]), (data_splits.dtype, data_splits.type.shape)],
         separator=separator,
@@ -106,69 +64,3 @@ def string_ngrams(
         pad_width=pad_width,
         keep_short=preserve_short_sequences,
     )
-
-
-def _ngrams(
-    data: Array,
-    splits: Array,
-    *,
-    separator: bytes,
-    widths: tuple[int, ...],
-    pads: tuple[bytes, bytes],
-    pad_width: int,
-    keep_short: bool,
-) -> tuple[Array, Array]:
-    if not data.size:
-        return objects(()), np.zeros_like(splits)
-    sizes = counts_of(splits, data.size)
-    words, codes = vocabulary(data)
-    words = np.concatenate([words, objects(pads)])
-    runs = []
-    for width in widths:
-        pad = width - 1 if pad_width < 0 else min(pad_width, width - 1)
-        counts = np.maximum(sizes + (2 * pad - width + 1), 0)
-        rows, places = places_of(counts)
-        starts = splits_of(sizes + 2 * pad).take(rows) + places
-        padded = _pad_rows(codes, sizes, pad, len(words) - 2)
-        runs.append((counts, _join_windows(words, padded, starts, width, separator)))
-    if keep_short or not runs:
-        is_short = (sum(counts for counts, _ in runs) == 0) & (sizes > 0) & keep_short
-        left, right = ([pad] * pad_width for pad in pads)
-        short = [data.ravel()[splits[row] : splits[row + 1]] for row in np.flatnonzero(is_short)]
-        whole = objects(separator.join([*left, *row, *right]) for row in short)
-        runs.append((is_short.astype(np.int64), whole))
-    counts, ngrams = _interleave(runs)
-    return ngrams, splits_of(counts).astype(splits.dtype)
-
-
-def _pad_rows(codes: Array, sizes: Array, pad: int, left_code: int) -> Array:
-    """Put `pad` codes before each row, and as many of the next code after it."""
-    if not pad:
-        return codes
-    rows, places = places_of(sizes + 2 * pad)
-    padded = np.where(places < pad, left_code, left_code + 1)
-    padded[(places >= pad) & (places < sizes[rows] + pad)] = codes
-    return padded
-
-
-def _join_windows(words: Array, codes: Array, starts: Array, width: int, separator: bytes) -> Array:
-    """Join `width` words from each start on. Most equal n-grams become the same object."""
-    repeats = None
-    if len(words) ** width < 2**63:
-        keys = codes.take(starts)
-        for step in range(1, width):
-            keys = keys * len(words) + codes[step:].take(starts)
-        places, repeats = distinct(keys.view(np.uint64))
-        starts = starts.take(places)
-    columns = [words.take(codes[step:].take(starts)).tolist() for step in range(width)]
-    joined = objects(map(separator.join, zip(*columns, strict=True)))
-    return joined if repeats is None else joined.take(repeats)
-
-
-def _interleave(runs: list[tuple[Array, Array]]) -> tuple[Array, Array]:
-    """Join the rows of several runs of counts and values, row by row."""
-    if len(runs) == 1:
-        return runs[0]
-    counts, values = zip(*runs, strict=True)
-    rows = np.concatenate([np.arange(len(each)).repeat(each) for each in counts])
-    return np.sum(counts, axis=0), np.concatenate(values)[rows.argsort(kind="stable")]

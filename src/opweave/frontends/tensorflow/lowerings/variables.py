@@ -8,6 +8,7 @@ import numpy as np
 
 from opweave import config, dtypes
 from opweave import operations as ops
+from opweave.core.primitive import context
 from opweave.core.tensor import Tensor
 from opweave.core.variable import Variable, write
 from opweave.dtypes import Array, DType
@@ -16,6 +17,7 @@ from opweave.formats.checkpoint import Checkpoint
 from opweave.formats.graph import ElementType, Node
 from opweave.frontends.graph.interpreter import Scope
 from opweave.frontends.graph.registry import REGISTRY, Ref, Static, lowers
+from opweave.frontends.tensorflow import subscripts
 
 VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
 INITIALISING_OPS = ("AssignVariableOp", "Assign")
@@ -71,7 +73,7 @@ def variable(*, scope: Scope) -> Ref:
 
 
 @lowers("RefIdentity")
-def ref_identity(input: Ref) -> Ref:
+def ref_identity(input: object) -> object:
     return input
 
 
@@ -133,22 +135,65 @@ def assign_sub_variable(resource: Variable, value: Tensor) -> None:
     _accumulate(resource, value, combine=ops.subtract)
 
 
+def _assigning(ref: object, update: Callable[[Variable], None]) -> object:
+    """Freezing turns a variable into a constant but leaves the ops that assign to it, as in the
+    training branch of a batch norm. Those give the new value and store nothing.
+    """
+    if isinstance(ref, Ref):
+        update(ref.variable)
+        return ref
+    if not isinstance(ref, Tensor):
+        raise OpweaveError(f"A {type(ref).__name__} cannot be assigned to.")
+    scratch = GraphVariable("frozen")
+    write(scratch, ref)
+    update(scratch)
+    return _discarded(scratch)
+
+
+def _discarded(variable: Variable) -> Tensor:
+    """Return the last value of a variable that only this call knows, which then keeps no state."""
+    value = variable.read()
+    if context.trace is not None:
+        context.trace.written.pop(variable, None)
+    return value
+
+
 @lowers("Assign")
-def assign(ref: Ref, value: Tensor, *, validate_shape: bool = True) -> Ref:
-    assign_variable(ref.variable, value, validate_shape=validate_shape)
-    return ref
+def assign(ref: object, value: Tensor, *, validate_shape: bool = True) -> object:
+    return _assigning(ref, lambda to: assign_variable(to, value, validate_shape=validate_shape))
 
 
 @lowers("AssignAdd")
-def assign_add(ref: Ref, value: Tensor) -> Ref:
-    assign_add_variable(ref.variable, value)
-    return ref
+def assign_add(ref: object, value: Tensor) -> object:
+    return _assigning(ref, lambda to: assign_add_variable(to, value))
 
 
 @lowers("AssignSub")
-def assign_sub(ref: Ref, value: Tensor) -> Ref:
-    assign_sub_variable(ref.variable, value)
-    return ref
+def assign_sub(ref: object, value: Tensor) -> object:
+    return _assigning(ref, lambda to: assign_sub_variable(to, value))
+
+
+@lowers("ResourceStridedSliceAssign", "StridedSliceAssign")
+def strided_slice_assign(
+    ref: object,
+    begin: Tensor,
+    end: Tensor,
+    strides: Static,
+    value: Tensor,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> object:
+    masks = subscripts.Masks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
+
+    def update(variable: Variable) -> None:
+        old = variable.read()
+        write(variable, subscripts.decode(old.ndim, begin, end, strides, masks).write(old, value))
+
+    return _assigning(Ref(ref) if isinstance(ref, Variable) else ref, update)
 
 
 @lowers("ResourceGather")
