@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from opweave import operations as ops
-from opweave.core.primitive import context
 from opweave.core.tensor import Tensor, is_concrete
 from opweave.core.trace import context
 from opweave.core.variable import Variable

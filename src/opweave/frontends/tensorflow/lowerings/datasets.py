@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias
 
 from opweave import operations as ops
-from opweave.core.primitive import context
 from opweave.core.tensor import Tensor
-from opweave.core.trace import Trace
+from opweave.core.trace import Trace, context
 from opweave.core.variable import Variable, state_variable, write
 from opweave.errors import NotStaticError, OpweaveError, UnsupportedError
 from opweave.formats.graph import FunctionRef

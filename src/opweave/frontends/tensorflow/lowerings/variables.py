@@ -8,8 +8,8 @@ import numpy as np
 
 from opweave import config, dtypes
 from opweave import operations as ops
-from opweave.core.primitive import context
 from opweave.core.tensor import Tensor
+from opweave.core.trace import context
 from opweave.core.variable import Variable, write
 from opweave.dtypes import Array, DType
 from opweave.errors import DTypeError, FormatError, OpweaveError, ShapeError, UnsupportedError
