@@ -45,6 +45,10 @@ class Ref:
     variable: Variable
 
 
+# A reference, or the constant that freezing has put in its place.
+Assignable: TypeAlias = Ref | Tensor
+
+
 def lowers(
     *names: str, outputs: Sequence[str] = (), extra: str | None = None, lacks: Lacks | None = None
 ) -> Callable[[F], F]:
@@ -74,7 +78,7 @@ class Input:
     count_attr: str | None = None
 
     def convert(self, value: Any) -> Any:
-        if isinstance(value, Ref) and self.kind not in (Ref, object):
+        if isinstance(value, Ref) and self.kind not in (Ref, Assignable, object):
             value = value.variable.read()
         wanted = Tensor if self.kind in (Static, Sizes) else self.kind
         if wanted is not Any and not isinstance(value, wanted):

@@ -13,7 +13,7 @@ from opweave.core.variable import Variable
 from opweave.errors import OpweaveError, quoted, suggest
 from opweave.formats.graph import ElementType, Endpoint, Function, FunctionRef, Handle, Node
 from opweave.frontends.graph.interpreter import Scope
-from opweave.frontends.graph.registry import REGISTRY, Op, Ref
+from opweave.frontends.graph.registry import REGISTRY, Assignable, Op, Ref
 from opweave.frontends.graph.schemas import Argument, Schema, find_schema
 from opweave.frontends.tensorflow.export.attributes import convert_attribute
 from opweave.frontends.tensorflow.export.builder import literal
@@ -124,7 +124,9 @@ def _convert_inputs(schema: Schema, given: Sequence[Any], attrs: Mapping[str, An
             raise OpweaveError(f"The input {each.name!r} of {schema.op} takes a list of tensors.")
         pairs.append((each, value if each.is_list else [value]))
     types = {each.type: x.dtype for each, group in pairs for x in group if _is_typed(x)} | {**attrs}
-    references = {each.name for each in REGISTRY[schema.op].inputs if each.kind is Ref}
+    references = {
+        each.name for each in REGISTRY[schema.op].inputs if each.kind in (Ref, Assignable)
+    }
 
     def converted(each: Argument, value: Any) -> Any:
         if isinstance(value, Variable) and each.name in references:

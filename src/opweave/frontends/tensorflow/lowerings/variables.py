@@ -16,8 +16,9 @@ from opweave.errors import DTypeError, FormatError, OpweaveError, ShapeError, Un
 from opweave.formats.checkpoint import Checkpoint
 from opweave.formats.graph import ElementType, Node
 from opweave.frontends.graph.interpreter import Scope
-from opweave.frontends.graph.registry import REGISTRY, Ref, Static, lowers
+from opweave.frontends.graph.registry import REGISTRY, Assignable, Ref, Static, lowers
 from opweave.frontends.tensorflow import subscripts
+from opweave.frontends.tensorflow.subscripts import Masks
 
 VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
 INITIALISING_OPS = ("AssignVariableOp", "Assign")
@@ -73,7 +74,7 @@ def variable(*, scope: Scope) -> Ref:
 
 
 @lowers("RefIdentity")
-def ref_identity(input: object) -> object:
+def ref_identity(input: Assignable) -> Assignable:
     return input
 
 
@@ -135,15 +136,13 @@ def assign_sub_variable(resource: Variable, value: Tensor) -> None:
     _accumulate(resource, value, combine=ops.subtract)
 
 
-def _assigning(ref: object, update: Callable[[Variable], None]) -> object:
+def _assigning(ref: Assignable, update: Callable[[Variable], None]) -> Assignable:
     """Freezing turns a variable into a constant but leaves the ops that assign to it, as in the
     training branch of a batch norm. Those give the new value and store nothing.
     """
     if isinstance(ref, Ref):
         update(ref.variable)
         return ref
-    if not isinstance(ref, Tensor):
-        raise OpweaveError(f"A {type(ref).__name__} cannot be assigned to.")
     scratch = GraphVariable("frozen")
     write(scratch, ref)
     update(scratch)
@@ -159,41 +158,44 @@ def _discarded(variable: Variable) -> Tensor:
 
 
 @lowers("Assign")
-def assign(ref: object, value: Tensor, *, validate_shape: bool = True) -> object:
+def assign(ref: Assignable, value: Tensor, *, validate_shape: bool = True) -> Assignable:
     return _assigning(ref, lambda to: assign_variable(to, value, validate_shape=validate_shape))
 
 
 @lowers("AssignAdd")
-def assign_add(ref: object, value: Tensor) -> object:
+def assign_add(ref: Assignable, value: Tensor) -> Assignable:
     return _assigning(ref, lambda to: assign_add_variable(to, value))
 
 
 @lowers("AssignSub")
-def assign_sub(ref: object, value: Tensor) -> object:
+def assign_sub(ref: Assignable, value: Tensor) -> Assignable:
     return _assigning(ref, lambda to: assign_sub_variable(to, value))
 
 
-@lowers("ResourceStridedSliceAssign", "StridedSliceAssign")
-def strided_slice_assign(
-    ref: object,
-    begin: Tensor,
-    end: Tensor,
-    strides: Static,
-    value: Tensor,
-    *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
-) -> object:
-    masks = subscripts.Masks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
-
-    def update(variable: Variable) -> None:
+def _register_slice_assign(name: str, kind: Any) -> None:
+    @lowers(name)
+    def strided_slice_assign(
+        ref: kind,
+        begin: Tensor,
+        end: Tensor,
+        strides: Static,
+        value: Tensor,
+        *,
+        begin_mask: int = 0,
+        end_mask: int = 0,
+        ellipsis_mask: int = 0,
+        new_axis_mask: int = 0,
+        shrink_axis_mask: int = 0,
+    ) -> Any:
+        masks = Masks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
+        variable = ref.variable if kind is Ref else ref
         old = variable.read()
         write(variable, subscripts.decode(old.ndim, begin, end, strides, masks).write(old, value))
+        return ref if kind is Ref else None
 
-    return _assigning(Ref(ref) if isinstance(ref, Variable) else ref, update)
+
+_register_slice_assign("ResourceStridedSliceAssign", Variable)
+_register_slice_assign("StridedSliceAssign", Ref)
 
 
 @lowers("ResourceGather")
