@@ -10,6 +10,7 @@ import opweave as ow
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.backends.cpu.arithmetic import RULES
+from opweave.backends.cpu.primitives import GELU
 from opweave.primitives import elementwise
 
 RANDOM = np.random.default_rng(0)
@@ -50,7 +51,9 @@ def kinds(kernels):
 @pytest.mark.parametrize("name", NUMBERS)
 def test_every_elementwise_primitive_at_the_edges(name):
     dtype = np.dtype(name)
-    chosen = [p for p in RULES if dtypes.kind(dtype) in p.kinds and p != elementwise.SELECT]
+    chosen = [
+        p for p in RULES if dtypes.kind(dtype) in p.kinds and p not in (elementwise.SELECT, GELU)
+    ]
 
     def apply_all(x, y):
         unary = [p for p in chosen if p.name in UNARY or getattr(p.function, "nin", 2) == 1]
@@ -80,6 +83,7 @@ def test_casts(source, compare):
 @pytest.mark.parametrize(
     ("name", "low", "high", "ulps"),
     [
+        *[(name, -end, end, 2) for name in ("sin", "cos") for end in (7, 1e5, 1e8)],
         *[("exp", -87, 88, 2), ("expm1", -5, 5, 4), ("log", 0, 4, 2), ("log1p", -1, 4, 4)],
         *[("tanh", -10, 10, 7), ("erf", -5, 5, 7), ("sigmoid", -80, 30, 4), ("erfc", -4, 4, 24)],
     ],
@@ -90,6 +94,15 @@ def test_float32_functions_are_accurate(name, low, high, ulps):
     want = function(ow.Tensor(x.astype(np.float64))).numpy()
     error = np.abs(ow.function(function)(x).numpy() - want)
     assert (error / np.abs(np.spacing(want.astype(np.float32)))).max() <= ulps
+
+
+def test_gelu_is_accurate_and_keeps_its_limits():
+    x = np.linspace(-12, 12, 20_001, dtype=np.float32)
+    want = ops.gelu(ow.Tensor(x.astype(np.float64))).numpy()
+    np.testing.assert_allclose(ow.function(ops.gelu)(x), want, 1e-6, 1e-7)
+    np.testing.assert_allclose(ow.function(ops.gelu)(x)[x > -6], want[x > -6], 3e-4)
+    ends = np.float32([-1e30, -20, 0, 20, np.inf, np.nan])
+    np.testing.assert_array_equal(ow.function(ops.gelu)(ends), np.maximum(ends, 0))
 
 
 def test_saturating_functions_reach_one_exactly():

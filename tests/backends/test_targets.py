@@ -10,7 +10,7 @@ from opweave.backends import cpu
 from opweave.backends.cpu.assembly import Assembly
 from opweave.backends.cpu.kernels import GENERATORS
 from opweave.backends.cpu.target import target_of
-from opweave.execution.tracing import trace_function
+from opweave.execution.dispatch import trace_to_compile
 from opweave.ir.types import TensorType
 from opweave.ir.verify import verify
 from opweave.passes.in_place import update_in_place
@@ -41,11 +41,13 @@ def everything(x, indices, quantised):
     image = ops.conv(image, ones(3, 3, 1, 32), (1, 1), "SAME", groups=32)
     image = ops.max_pool(image @ ones(32, 16), (2, 2), (2, 2), "VALID")
     row = ops.softmax(ops.reshape(image, [-1, 16]))[0]
+    keys = ops.sin(ops.gelu(image[0, 0]))
     return [
         ops.scatter(row, indices, ops.gather(ops.cumulative_sum(row, 0), indices), "add"),
         ops.argmax(ops.log(ops.erf(ops.tanh(row))), 0),
         ops.astype(ops.astype(row, dtypes.float16) + 1, dtypes.dtype_of("bfloat16")),
         image @ ones(16, 1),
+        *(ow.nn.attention(queries, keys, keys) for queries in (keys, keys[:1])),
         ops.astype(quantised, dtypes.int32) @ ones(16, 32, dtype=np.int32),
     ]
 
@@ -54,7 +56,7 @@ def everything(x, indices, quantised):
 def test_every_kernel_compiles(name):
     machine, instructions = MACHINES[name]
     types = [(dtypes.float32, (1, 96, 96, 32)), (dtypes.int32, (20,)), (dtypes.int8, (12, 16))]
-    graph = trace_function(everything, [TensorType(*type) for type in types]).graph
+    graph = trace_to_compile(everything, [TensorType(*type) for type in types]).graph
     graph = cpu.optimise(graph, False, target_of(machine))
     verify(graph)
     run = update_in_place(split_prepare(graph)[1])

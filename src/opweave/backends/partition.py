@@ -7,7 +7,7 @@ from opweave.core.primitive import FromDims
 from opweave.ir import dims
 from opweave.ir.dims import Symbol
 from opweave.ir.graph import Graph, Node, Operation, Value
-from opweave.passes.in_place import overwritten
+from opweave.passes.in_place import overwritten, shares_memory
 from opweave.primitives.checks import Check, Require
 from opweave.primitives.shape import View
 
@@ -92,6 +92,8 @@ def _dependencies(graph: Graph) -> dict[Node, list[Node]]:
         source.update(dict.fromkeys((*node.outputs, *node.binds), node))
         for value in node.reads:
             readers.setdefault(value, []).append(node)
+        if shares_memory(node):
+            readers[node.outputs[0]] = readers[node.inputs[0]]
     return waits
 
 

@@ -44,6 +44,8 @@ class Trace:
         self.root: Trace = parent.root if parent else self
         self.depth: int = parent.depth + 1 if parent else 0
         self.is_differentiated: bool = parent.is_differentiated if parent else False
+        # Whether a `Composite` becomes one node. Otherwise its body is traced.
+        self.keeps_composites: bool = parent.keeps_composites if parent else False
         if self.depth > config.MAX_NESTING:
             raise OpweaveError(f"Branches and loops nest more than {config.MAX_NESTING} deep.")
         self.inputs: list[Value] = []

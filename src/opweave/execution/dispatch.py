@@ -172,7 +172,7 @@ class Dispatcher(Selector):
 
 
 def trace_to_compile(function: FlatFunction, arguments: Arguments) -> Tracing:
-    return trace_function(function, arguments)
+    return trace_function(function, arguments, keeps_composites=True)
 
 
 def with_constants(arrays: Sequence[Data]) -> Arguments:

@@ -29,9 +29,12 @@ class Tracing:
     device: Device = HOST
 
 
-def trace_function(function: FlatFunction, arguments: Arguments) -> Tracing:
+def trace_function(
+    function: FlatFunction, arguments: Arguments, *, keeps_composites: bool = False
+) -> Tracing:
     """Trace with these types. An array in their place is traced as a constant, and still passed."""
     trace = Trace()
+    trace.keeps_composites = keeps_composites
     with trace.active():
         tensors: list[Tensor] = []
         for argument in arguments:

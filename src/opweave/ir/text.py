@@ -63,7 +63,8 @@ class _Printer:
             case np.ndarray():
                 return repr(parameter.tolist()) if parameter.size <= _SHOWN_ELEMENTS else "..."
             case Operation():
-                return parameter.name
+                fields = tuple(parameter.parameters().values())
+                return f"{parameter.name}{self._parameter(fields) if fields else ''}"
             case Graph():
                 return None
         return None if callable(parameter) else repr(parameter)

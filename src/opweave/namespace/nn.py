@@ -72,10 +72,7 @@ def elu(x: Any, /) -> Tensor:
 
 def gelu(x: Any, /, *, approximate: bool = False) -> Tensor:
     """Return x times the normal distribution function of x, or the form with tanh."""
-    x = as_float(x)
-    if approximate:
-        return 0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    return 0.5 * x * ops.erfc(x * -math.sqrt(0.5))
+    return ops.gelu(as_float(x), approximate=approximate)
 
 
 def sigmoid(x: Any, /) -> Tensor:
@@ -120,10 +117,7 @@ def layer_norm(
 ) -> Tensor:
     """Bring x to the mean 0 and the variance 1 over `axis`; then scale it and add the offset."""
     x = as_float(x)
-    wide, axes = ops.widened(x), as_axes(axis, x.ndim)
-    centred = wide - ops.mean(wide, axes, keepdims=True)
-    variance = ops.mean(centred * centred, axes, keepdims=True)
-    result = ops.astype(centred * (1 / ops.sqrt(variance + epsilon)), x.dtype)
+    result = ops.normalize(x, as_axes(axis, x.ndim), epsilon)
     if scale is not None:
         result = ops.multiply(*promote("layer_norm", result, scale))
     return result if offset is None else ops.add(*promote("layer_norm", result, offset))

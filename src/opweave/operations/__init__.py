@@ -82,8 +82,10 @@ from opweave.operations.linalg import matmul
 from opweave.operations.nn import (
     avg_pool,
     conv,
+    gelu,
     log_softmax,
     max_pool,
+    normalize,
     padding_widths,
     relu,
     softmax,

@@ -1,19 +1,19 @@
 """Convolutions, pools and activations. Images are [batch, *space, channels]."""
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from opweave import dtypes
 from opweave.core.tensor import Tensor
 from opweave.errors import ShapeError
 from opweave.ir import dims
 from opweave.ir.dims import Dim
-from opweave.operations import reduce
+from opweave.operations.composites import Gelu, LogSoftmax, Normalize, Softmax
 from opweave.operations.convert import expect_kind, same_type
-from opweave.operations.elementwise import astype, exp, log, maximum, where, widened
-from opweave.operations.gradients import stop_gradient, with_gradient
+from opweave.operations.elementwise import astype, maximum, where, widened
+from opweave.operations.gradients import with_gradient
 from opweave.operations.shape import conform, full, pad
-from opweave.operations.sizes import require
+from opweave.operations.sizes import normalize_axes, normalize_axis, require
 from opweave.primitives.elementwise import ADD, MAXIMUM, Elementwise
 from opweave.primitives.linalg import Conv
 from opweave.primitives.reduce import Pool
@@ -112,16 +112,26 @@ def relu(x: Tensor) -> Tensor:
     return with_gradient(result, x, lambda grad: where(result > 0, grad, 0))
 
 
-def _less_its_maximum(x: Tensor, axis: int) -> Tensor:
-    """The shift only prevents overflow in a softmax, so its gradient would come to nothing."""
-    return widened(x) - stop_gradient(reduce.max(widened(x), axis, keepdims=True))
+def _along(composite: type[Softmax | LogSoftmax], x: Tensor, axis: int) -> Tensor:
+    expect_kind(composite.__name__, x, "f")
+    return astype(composite(normalize_axis(axis, x.ndim))(widened(x)), x.dtype)
 
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
-    weights = exp(_less_its_maximum(x, axis))
-    return astype(weights * (1 / reduce.sum(weights, axis, keepdims=True)), x.dtype)
+    return _along(Softmax, x, axis)
 
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
-    shifted = _less_its_maximum(x, axis)
-    return astype(shifted - log(reduce.sum(exp(shifted), axis, keepdims=True)), x.dtype)
+    return _along(LogSoftmax, x, axis)
+
+
+def normalize(x: Tensor, axes: Any, epsilon: float) -> Tensor:
+    """Bring the mean over the axes to 0, and the variance to 1."""
+    expect_kind("normalize", x, "f")
+    composite = Normalize(tuple(sorted(normalize_axes(axes, x.ndim))), epsilon)
+    return astype(composite(widened(x)), x.dtype)
+
+
+def gelu(x: Tensor, *, approximate: bool = False) -> Tensor:
+    expect_kind("gelu", x, "f")
+    return astype(Gelu(bool(approximate))(widened(x)), x.dtype)

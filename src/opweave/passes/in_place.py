@@ -1,14 +1,17 @@
 """Letting loops overwrite the values that they carry, so that filling a list costs linear time.
 
-A carried value qualifies when the body only gathers from it and hands it along a chain of
-scatters, inner loops and branches back to its own place.
+A carried value qualifies when the body hands it along a chain of scatters, inner loops and branches
+back to its own place, and all else that reads it, or a view of it, is done before the next link.
 """
 
 from dataclasses import dataclass, field, replace
 
 from opweave.ir.graph import Graph, Node, Value
 from opweave.primitives.control import Cond, While
-from opweave.primitives.indexing import Gather, Scatter
+from opweave.primitives.elementwise import IMAG, REAL, Bitcast
+from opweave.primitives.host import Host
+from opweave.primitives.indexing import Scatter
+from opweave.primitives.shape import View
 
 
 def update_in_place(graph: Graph) -> Graph:
@@ -39,9 +42,7 @@ _Link = tuple[Node, int]  # A node that takes the value over, and the operand's 
 
 def _chain_of_loop(loop: Node, place: int) -> list[_Link] | None:
     test, body = loop.operation.graphs
-    if not all(
-        _only_reads(n, test.inputs[place]) for n in test.users().get(test.inputs[place], [])
-    ):
+    if not all(map(_only_reads, _readers(test.users(), test.inputs[place]))):
         return None
     found = _follow(body, body.inputs[place])
     return found[1] if found and found[0] == place else None
@@ -49,11 +50,12 @@ def _chain_of_loop(loop: Node, place: int) -> list[_Link] | None:
 
 def _follow(graph: Graph, value: Value) -> tuple[int, list[_Link]] | None:
     """Return the output at which the chain from `value` ends, and its links."""
-    users = _writes_last(graph).users()
+    graph = _writes_last(graph)
+    users, turn = graph.users(), {node: at for at, node in enumerate((*graph.nodes, None))}
     links: list[_Link] = []
     while value in users:
-        *readers, last = dict.fromkeys(users[value])
-        if not all(_only_reads(reader, value) for reader in readers):
+        *readers, last = sorted(_readers(users, value), key=turn.__getitem__) or [None]
+        if not all(map(_only_reads, readers)) or last in readers or last not in users[value]:
             return None
         if last is None:
             return (graph.outputs.index(value), links) if graph.outputs.count(value) == 1 else None
@@ -95,9 +97,29 @@ def _step(node: Node, value: Value) -> tuple[int, list[_Link]] | None:
     return None
 
 
-def _only_reads(node: Node | None, value: Value) -> bool:
-    """Tell whether a node leaves no view of `value` behind."""
-    return node is not None and isinstance(node.operation, Gather) and node.inputs[1] is not value
+def shares_memory(node: Node | None) -> bool:
+    """Tell whether a node's result may lie in its operand's memory."""
+    return node is not None and isinstance(node.operation, View | Bitcast)
+
+
+def _readers(users: dict[Value, list[Node | None]], value: Value) -> list[Node | None]:
+    """Return the nodes that read a value, and again for each view of it those that read that."""
+    readers: list[Node | None] = []
+    values = [value]
+    while values:
+        for node in dict.fromkeys(users.get(values.pop(), ())):
+            if node is not None and shares_memory(node):
+                values.append(node.outputs[0])
+            else:
+                readers.append(node)
+    return readers
+
+
+def _only_reads(node: Node | None) -> bool:
+    """Tell whether a node's results are sure to have memory of their own."""
+    if node is None or node.operation.graphs or isinstance(node.operation, Host):
+        return False
+    return node.operation not in (REAL, IMAG)
 
 
 @dataclass

@@ -11,11 +11,12 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from opweave.core.primitive import Const, Primitive, origin
-from opweave.core.tensor import Tensor, Traced
+from opweave.core.tensor import Tensor, Traced, is_weight_only
 from opweave.core.trace import Trace, context
 from opweave.ir.graph import Graph, Node, Value
 from opweave.ir.types import TensorType
 from opweave.primitives.checks import Require
+from opweave.primitives.composite import Composite
 from opweave.primitives.control import While
 
 
@@ -34,6 +35,13 @@ def rule(*targets: object) -> Callable[[Callable[..., Tensor | None]], Rule]:
 def rewrite(graph: Graph, rules: Sequence[Rule], changing: Collection[Value] = ()) -> Graph:
     """Apply the rules in one sweep. Inputs listed as `changing` are no longer weight-only."""
     return _Rewriter(rules).replay(graph, {}, changing)
+
+
+def expand_composites(graph: Graph, rules: Sequence[Rule] = ()) -> Graph:
+    """Apply the rules in one sweep, and put its body in place of each composite that they leave."""
+    if not rules and not any(isinstance(node.operation, Composite) for node in graph.walk()):
+        return graph
+    return _Rewriter(rules, expands=True).replay(graph, {})
 
 
 def is_shared(tensor: Tensor) -> bool:
@@ -66,11 +74,18 @@ def _origins(tensor: Tensor) -> tuple[str, ...]:
 
 class _Rewriter(Trace):
     def __init__(
-        self, rules: Sequence[Rule], parent: _Rewriter | None = None, loop: Node | None = None
+        self,
+        rules: Sequence[Rule],
+        parent: _Rewriter | None = None,
+        loop: Node | None = None,
+        *,
+        expands: bool = False,
     ) -> None:
         super().__init__(parent, repeats=loop is not None)
         self.loop = loop
         self.shared: set[Value] = parent.shared if parent else set()
+        self.keeps_composites = True  # So that the rules are offered those in a body too.
+        self._expands: bool = parent._expands if parent else expands
         self._rules = rules
         self._by_target: dict[object, list[Rule]] = {}
         for each in rules:
@@ -86,6 +101,10 @@ class _Rewriter(Trace):
         for each in self._by_target.get(type(primitive)) or self._by_target.get(primitive, []):
             if (replacement := each.function(primitive, *operands)) is not None:
                 return (replacement,)
+        if isinstance(primitive, Composite) and (
+            self._expands or all(map(is_weight_only, operands))
+        ):
+            return (primitive.body(*operands),)
         return super().apply(primitive, operands, types)
 
     def replay(

@@ -50,6 +50,7 @@ def close_over(
     The `operands` that it will be replayed on have a say in its device.
     """
     trace = trace or Trace(context.trace)
+    trace.keeps_composites = False  # A transform knows only the primitives in their bodies.
     with trace.active():
         results = function(*[trace.input(type) for type in types])
         graph = trace.finish([*results, *trace.written.values()])

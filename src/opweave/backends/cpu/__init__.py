@@ -4,21 +4,24 @@ import functools
 from collections.abc import Sequence
 
 from opweave.backends.cpu.assembly import Assembly
+from opweave.backends.cpu.composites import fuse_attention, gelu_in_one_step
 from opweave.backends.cpu.packing import packing_rules
 from opweave.backends.cpu.script import CpuScriptWriter
 from opweave.backends.cpu.splitting import split_long_reduction
 from opweave.backends.cpu.target import Target, host_target, target_of
 from opweave.backends.executable import Executable
 from opweave.ir.graph import Graph
-from opweave.passes.rewrite import rewrite
+from opweave.passes.rewrite import expand_composites
 from opweave.passes.simplify import VIEW_RULES, simplify
 from opweave.runtime.compiler import host_machine
 from opweave.runtime.machine import Machine
 
 
 def optimise(graph: Graph, strict: bool, target: Target | None = None) -> Graph:
-    rules = [*packing_rules(target or host_target(), strict), split_long_reduction, *VIEW_RULES]
-    return rewrite(simplify(graph, strict), rules)
+    target = target or host_target()
+    rules = [*packing_rules(target, strict), split_long_reduction, *VIEW_RULES]
+    graph = fuse_attention(simplify(graph, strict), target)
+    return expand_composites(graph, rules if strict else [*rules, gelu_in_one_step])
 
 
 def compile(

@@ -51,6 +51,8 @@ class _Block:
         self._own = {value for node in graph.nodes for value in node.outputs}
         self._reversed: list[Step] = []
         for node in graph.nodes:
+            if isinstance(node.operation, View) and node.inputs[0] in self._overwritten:
+                self._overwritten.add(node.outputs[0])
             for place, value in enumerate(node.outputs):
                 if (source := _overwrites(node, place)) is not None:
                     plan.aliases[value] = source
@@ -163,7 +165,9 @@ class _Block:
         (value,) = node.outputs
         match list(self._readers.get(value, ())):
             case [_Reader(Job(anchor=None) as job, path, False)] if not self._must_store(value):
-                if all(_keeps_last_axis(view) for view in path):
+                # That job may come after the scatter that overwrites an operand.
+                may_wait = self._overwritten.isdisjoint(node.inputs)
+                if may_wait and all(_keeps_last_axis(view) for view in path):
                     job.anchor, job.transposes = node, path
                     job.nodes.append(node)
                     return job

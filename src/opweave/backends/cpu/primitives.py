@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 from opweave import dtypes
 from opweave.core.primitive import Primitive
+from opweave.core.tensor import Tensor
 from opweave.ir.dims import Dim
 from opweave.ir.types import TensorType
-from opweave.primitives.elementwise import broadcast_shape
+from opweave.operations.composites import Formula, Gelu
+from opweave.primitives.elementwise import Elementwise, broadcast_shape
 
 
 @dataclass(frozen=True)
@@ -81,3 +83,36 @@ class WinogradProduct(Primitive):
 
     def infer(self, patches: TensorType, weights: TensorType) -> TensorType:
         return patches.with_shape(patches.shape[0], self.height, self.width, self.columns)
+
+
+@dataclass(frozen=True)
+class _Attention(Primitive):
+    """`Attention` of queries, `parts` of keys, as many of values, and the formulas' operands.
+
+    With `skips`, the score is monotonic in the dot product, and masks may rule out blocks of keys.
+    With `has_bound`, a last operand is a scalar that no magnitude in a long part of keys exceeds.
+    """
+
+    score: Formula
+    weight: Formula
+    parts: int
+    skips: bool
+    has_bound: bool
+
+    def infer(self, queries: TensorType, *others: TensorType) -> TensorType:
+        batch = broadcast_shape(*(x.shape[:-2] for x in (queries, *others)))
+        return queries.with_shape(*batch, queries.shape[-2], others[self.parts].shape[-1])
+
+
+@dataclass(frozen=True)
+class RowAttention(_Attention):
+    """One query at a time."""
+
+
+@dataclass(frozen=True)
+class TiledAttention(_Attention):
+    """Panels of queries at a time. The formulas' operands are [*batch, keys, padded queries]."""
+
+
+# The composite as one step, whose vector form is shorter than those of its parts together.
+GELU = Elementwise("gelu", lambda x: Gelu(approximate=False)(Tensor(x)).numpy(), "f")

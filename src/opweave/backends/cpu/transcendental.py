@@ -6,8 +6,10 @@ Chebyshev nodes), lowest degree first. NaN and the infinities come out as in the
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 from opweave import dtypes
+from opweave.backends.cpu.builder import Builder, Mutable
 from opweave.backends.cpu.vectors import Vec
 
 # (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2.
@@ -32,6 +34,21 @@ _ERFC = (
     *(-1.26521026, 0.993327873, 0.436429155, -0.22374799, 0.820288782),
     *(-1.73104258, 1.42706191, -0.530320262, 0.0732131451),
 )
+# (2^r - 1) / r for |r| <= 1/2.
+_EXP2 = (0.693146979, 0.240222424, 0.055507323, 0.00967150005, 0.00132651201)
+# log2(erfc(x / sqrt(2)) / 2) for x up to 14, weighted toward 0, where its power of two matters.
+_LOG2_TAIL = (
+    *(-0.99999956, -1.15112371, -0.459080358, -0.0528269582, 0.00747321021, -0.000402338344),
+    *(-9.72702334e-05, 2.65864163e-05, -2.92679499e-06, 1.57203771e-07, -3.33348349e-09),
+)
+# (sin(r) / r - 1) / r^2 and (cos(r) - 1) / r^2 in r^2, for |r| <= pi / 4.
+_SIN = (-0.166666543, 0.00833213426, -0.00019511132)
+_COS = (-0.499999997, 0.0416666209, -0.00138866835, 2.43826758e-05)
+# The high part of pi / 2 has 26 bits, so its product with a count of quarter turns is exact.
+_HALF_PI_HIGH, _HALF_PI_LOW = 1.570796310901641845703125, 1.5893254773528196e-08
+_MAX_ANGLE = 2.0**26
+# exp of anything less is below the least normal float32.
+LEAST_EXPONENT = -87.0
 # The high part has so few bits that its product with an exponent is exact.
 _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -45,6 +62,46 @@ def exp(x: Vec) -> Vec:
     whole = shifted.bitcast(dtypes.int32) - 0x4B400000
     half = whole >> 1
     return (_exp_less_one(rest) + 1.0) * _power_of_two(half) * _power_of_two(whole - half)
+
+
+def exp_of_negative(x: Vec) -> Vec:
+    """exp(x) for the weights of a softmax: x is at most 0, and the least results are 0."""
+    shifted = x.times_plus(1 / math.log(2), _ROUNDER)
+    rest = x.times_plus(1 / math.log(2), x.like(_ROUNDER) - shifted)
+    return (x < LEAST_EXPONENT).select(0.0, _exp2(shifted, rest))
+
+
+def gelu(x: Vec) -> Vec:
+    """max(x, 0) less |x| times the normal distribution's tail beyond |x|."""
+    size = x.intrinsic("fabs").minimum(14.0)
+    exponent = _polynomial(size, _LOG2_TAIL).maximum(-127.0)  # That power of two comes out as 0.
+    shifted = exponent + _ROUNDER
+    return (-size).times_plus(_exp2(shifted, exponent - (shifted - _ROUNDER)), x.maximum(0.0))
+
+
+def sin(x: Vec) -> Vec:
+    return x.equals(0.0).select(x, _sine(x, 0, "sin"))  # It keeps the sign of a zero.
+
+
+def cos(x: Vec) -> Vec:
+    return _sine(x, 1, "cos")
+
+
+def _sine(x: Vec, quarter_turns: int, name: str) -> Vec:
+    """Reduce the angle in float64. A vector that holds a huge one goes to the C library."""
+    wide = x.cast(dtypes.float64)
+    turns = (wide * (2 / math.pi)).intrinsic("rint")
+    rest = turns.times_plus(-_HALF_PI_LOW, turns.times_plus(-_HALF_PI_HIGH, wide)).cast(x.dtype)
+    quadrant, square = turns.cast(dtypes.int32) + quarter_turns, rest * rest
+    odd = (rest * square).times_plus(_polynomial(square, _SIN), rest)
+    even = square.times_plus(_polynomial(square, _COS), 1.0)
+    unsigned = (quadrant & 1).differs(0).select(even, odd).bitcast(dtypes.int32)
+    b, result = cast(Builder, x.builder), (unsigned ^ ((quadrant & 2) << 30)).bitcast(x.dtype)
+    is_huge, kept = ~(x.intrinsic("fabs") <= _MAX_ANGLE), Mutable(b, result)
+    with b.when(is_huge.any()):
+        angles = Mutable(b, x).get()  # Read in here, so that the calls are not hoisted.
+        kept.set(is_huge.select(angles.library(name), result))
+    return kept.get()
 
 
 def expm1(x: Vec) -> Vec:
@@ -106,6 +163,11 @@ def _reduced(x: Vec) -> tuple[Vec, Vec]:
 
 def _exp_less_one(r: Vec) -> Vec:
     return (r * r).times_plus(_polynomial(r, _EXP), r)
+
+
+def _exp2(shifted: Vec, r: Vec) -> Vec:
+    """Return 2^(n + r), given n + _ROUNDER."""
+    return r.times_plus(_polynomial(r, _EXP2), 1.0) * _power_of_two(shifted.bitcast(dtypes.int32))
 
 
 def _power_of_two(n: Vec) -> Vec:

@@ -213,6 +213,13 @@ class Vec:
         dtype = np.dtype(f"u{self.lanes // 8}")
         return self._make(f"bitcast {self} to {type_text(dtype)}", dtype=dtype, lanes=1)
 
+    def any(self) -> Vec:
+        """Tell whether a flag is true in some lane."""
+        if self.lanes == 1:
+            return self
+        name = f"llvm.vector.reduce.or.{mangled(self.dtype, self.lanes)}"
+        return self.pick([0])._call(name, [self], [self])
+
     def ones(self) -> Vec:
         """Count the bits that are set."""
         return self.intrinsic("ctpop").cast(dtypes.int64)

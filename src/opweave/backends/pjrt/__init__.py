@@ -10,6 +10,7 @@ from opweave.backends.pjrt.executable import DeviceExecutable
 from opweave.backends.pjrt.export import stablehlo_text
 from opweave.core.device import Device
 from opweave.ir.graph import Graph
+from opweave.passes.rewrite import expand_composites
 from opweave.passes.simplify import simplify
 
 __all__ = [
@@ -28,7 +29,7 @@ class DeviceBackend:
     device: Device
 
     def optimise(self, graph: Graph, strict: bool) -> Graph:
-        return simplify(graph, strict)
+        return expand_composites(simplify(graph, strict))
 
     def compile(self, run: Graph, profile: bool, donated: Sequence[int]) -> Executable:
         return DeviceExecutable(run, self.device, profile)

@@ -1,5 +1,6 @@
 """Kernel generators, and the table from a job's anchor to its generator."""
 
+from opweave.backends.cpu.kernels.attention import RowAttentionKernel, TiledAttentionKernel
 from opweave.backends.cpu.kernels.base import Kernel
 from opweave.backends.cpu.kernels.chain import Chain, ChainKernel
 from opweave.backends.cpu.kernels.depthwise import DepthwiseKernel
@@ -14,7 +15,14 @@ from opweave.backends.cpu.kernels.reduce import (
 from opweave.backends.cpu.kernels.update import Border, CheckKernel, ScatterKernel
 from opweave.backends.cpu.kernels.winograd import WinogradInputKernel, WinogradProductKernel
 from opweave.backends.cpu.plan import Job, Plan
-from opweave.backends.cpu.primitives import Depthwise, Product, WinogradInput, WinogradProduct
+from opweave.backends.cpu.primitives import (
+    Depthwise,
+    Product,
+    RowAttention,
+    TiledAttention,
+    WinogradInput,
+    WinogradProduct,
+)
 from opweave.backends.cpu.target import Target
 from opweave.primitives.checks import Check
 from opweave.primitives.indexing import Scatter
@@ -30,6 +38,8 @@ GENERATORS: dict[type, type[Kernel]] = {
     Depthwise: DepthwiseKernel,
     WinogradInput: WinogradInputKernel,
     WinogradProduct: WinogradProductKernel,
+    RowAttention: RowAttentionKernel,
+    TiledAttention: TiledAttentionKernel,
     Pad: Border,
     Scatter: ScatterKernel,
     Check: CheckKernel,

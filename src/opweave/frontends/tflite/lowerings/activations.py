@@ -127,7 +127,7 @@ def _gelu(x: Any, approximate: bool, tanh: Any, erfc: Any) -> Any:
 @lowers("GELU")
 def gelu(x: Operand, *, out: Operand, approximate: bool) -> Tensor:
     if not x.is_quantized:
-        return _gelu(x.tensor, approximate, ops.tanh, ops.erfc)
+        return ops.gelu(x.tensor, approximate=approximate)
     return real_table(lambda real: _gelu(real, approximate, _tanh, _erfc), x, out)
 
 
