@@ -45,6 +45,9 @@ class CancelledError(OpweaveError):
 class NotStaticError(OpweaveError):
     """Tracing needs a fact, such as an axis or a comparison of sizes, that only a run can give."""
 
+    # The size that was needed and the value that it has in ordinary use, if the op can tell.
+    usual: tuple[object, int] | None = None
+
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the names nearest to `name`, or all of them if they are few."""

@@ -12,7 +12,18 @@ from opweave.cli.terminal import report
 from opweave.errors import OpweaveError
 
 # Each is a function in the module of its name, which is imported only if it is needed.
-COMMANDS = ("run", "inspect", "ops", "bench", "select", "batch", "view", "serve-s3", "serve")
+COMMANDS = (
+    "run",
+    "inspect",
+    "ops",
+    "bench",
+    "compile",
+    "select",
+    "batch",
+    "view",
+    "serve-s3",
+    "serve",
+)
 
 
 def make_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:

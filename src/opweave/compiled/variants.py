@@ -37,10 +37,11 @@ def trace_variants(model: Model, instance: Instance, examples: Sequence[Any]) ->
         if not tracer.add([tensor_of(array).type for array in arrays]):
             tracer.add(with_constants(arrays))
     for specs in _completed(declared, calls):
+        specs = tracer.settled(specs)
         if types := open_shapes.one_example(specs):
             tracer.add(types)
-        # A lone open axis has nothing to be tied to.
-        if sum((spec.shape or ()).count(None) for spec in specs) > 1:
+        # Only the axes of different inputs are tied.
+        if sum(None in (spec.shape or ()) for spec in specs) > 1:
             tracer.add(open_shapes.tied(specs))
         if not tracer.add(open_shapes.independent(specs, least=0)):
             tracer.add(open_shapes.independent(specs, least=1))
@@ -66,9 +67,33 @@ class _Tracer:
                     types, trace_to_compile(self._instance.function, types)
                 )
             except OpweaveError as error:
-                self.error = self.error or error
+                # Of the ranks that are tried, the right one fails only for want of a size.
+                if self.error is None or isinstance(error, NotStaticError):
+                    self.error = error
                 return False
         return True
+
+    def settled(self, specs: list[TensorSpec]) -> list[TensorSpec]:
+        """Give open axes whose sizes tracing needs, such as channels, their usual sizes."""
+        types = open_shapes.tied(specs)
+        try:
+            if not all(type.is_static for type in types):
+                trace_to_compile(self._instance.function, types)
+        except NotStaticError as error:
+            size, usual = error.usual or (None, None)
+            if any(size in type.shape for type in types):
+                shapes = [
+                    [
+                        usual if dim == size else given
+                        for dim, given in zip(t.shape, s.shape or (), strict=True)
+                    ]
+                    for s, t in zip(specs, types, strict=True)
+                ]
+                pairs = zip(specs, shapes, strict=True)
+                return self.settled([dataclasses.replace(s, shape=tuple(n)) for s, n in pairs])
+        except OpweaveError:
+            pass
+        return specs
 
 
 def _completed(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.errors import ShapeError
+from opweave.errors import NotStaticError, ShapeError
 from opweave.frontends.graph.registry import Sizes, lowers
 from opweave.frontends.tensorflow.integers import expect_rank
 from opweave.frontends.tensorflow.layout import Ints, Layout, size_list
@@ -34,7 +34,12 @@ def _sliding(
 def _grouped(kernel: Shape, channels: Dim) -> tuple[Shape, int]:
     """A kernel with fewer channels than the input makes a grouped convolution."""
     ops.require(kernel[-2] - 1, "The kernel {} has no input channels.", kernel)
-    return kernel, 1 if channels == kernel[-2] else max(int(channels) // int(kernel[-2]), 1)
+    try:
+        return kernel, 1 if channels == kernel[-2] else max(int(channels) // int(kernel[-2]), 1)
+    except NotStaticError as error:
+        if isinstance(depth := kernel[-2], int):
+            error.usual = channels, depth
+        raise
 
 
 def _depthwise(kernel: Shape, channels: Dim) -> tuple[Shape, int]:
