@@ -29,7 +29,8 @@ class Labels(NamedTuple):
     def chosen(cls, path: Path | None, top: int | None) -> "Labels | None":
         if top is not None and not (isinstance(top, int) and top >= 1):
             raise OpweaveError(f"top must be an integer from 1 up, not {top!r}.")
-        return cls(path and _read_names(path), top or DEFAULT_TOP) if path or top else None
+        names = None if path is None else _read_names(path)
+        return cls(names, top or DEFAULT_TOP) if names or top else None
 
     def output_of(self, model: Model) -> str:
         """Return the name of the output that has a score for each class."""

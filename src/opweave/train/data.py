@@ -11,6 +11,7 @@ from opweave import operations as ops
 from opweave.errors import OpweaveError, ShapeError
 from opweave.models import tables
 from opweave.models.model import Model
+from opweave.train.arguments import expect_at_least
 
 
 class Batch(NamedTuple):
@@ -63,6 +64,8 @@ class Stream:
     ) -> None:
         if not (isinstance(source, Iterable) or callable(source) or hasattr(source, "__getitem__")):
             raise OpweaveError(f"{what} must be arrays or batches, not {source!r:.60}.")
+        if steps is not None:
+            expect_at_least(1, steps_per_epoch=steps)
         if isinstance(source, Iterator) and epochs > 1 and steps is None:
             endless = ", or set steps_per_epoch" if what == "inputs" else ""
             raise OpweaveError(

@@ -61,8 +61,9 @@ class Dropout:
         if not (isinstance(rate, numbers.Real) and 0 <= float(rate) < 1):
             raise OpweaveError(f"rate must be at least 0 and below 1, not {rate!r:.60}.")
         expect_at_least(0, seed=seed)
-        self._rate, self._key = float(rate), random.key(seed)
-        self._calls = Variable(np.int64(0), name="dropout/calls", trainable=False)
+        self._rate: float = float(rate)
+        self._key: Tensor = random.key(seed)
+        self._calls: Variable = Variable(np.int64(0), name="dropout/calls", trainable=False)
 
     def __call__(self, x: Any, /) -> Tensor:
         """Outside training, return x as it is."""

@@ -57,10 +57,9 @@ def fit(
     _check_arguments(model, optimizer)
     measures = _measures(loss, metrics)
     expect_at_least(0, epochs=epochs, seed=seed)
-    optional = {"checkpoint_every": checkpoint_every, "steps_per_epoch": steps_per_epoch}
-    expect_at_least(
-        1, batch_size=batch_size, **{k: 1 if x is None else x for k, x in optional.items()}
-    )
+    expect_at_least(1, batch_size=batch_size)
+    if checkpoint_every is not None:
+        expect_at_least(1, checkpoint_every=checkpoint_every)
     data: Arrays | Stream
     if is_arrays(inputs, targets):
         if steps_per_epoch is not None:

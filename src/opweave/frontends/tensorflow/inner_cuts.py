@@ -11,6 +11,7 @@ from opweave.frontends.tensorflow.selection import (
     Source,
     ancestors,
     choose_signature,
+    descendants,
     select,
 )
 
@@ -55,13 +56,7 @@ def _without_cut_effects(nodes: Mapping[str, Node], fed: set[Endpoint]) -> dict[
     for node in nodes.values():
         for at in set(node.inputs) - fed:
             readers.setdefault(at.node, []).append(node.name)
-    pending = [name for name, node in nodes.items() if node.op in PLACEHOLDERS]
-    cut_off = set()
-    while pending:
-        for name in readers.get(pending.pop(), ()):
-            if name not in cut_off:
-                cut_off.add(name)
-                pending.append(name)
+    cut_off = descendants(readers, (name for name in nodes if nodes[name].op in PLACEHOLDERS))
     cut_off |= {
         name
         for name, node in nodes.items()

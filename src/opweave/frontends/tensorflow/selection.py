@@ -196,6 +196,16 @@ def ancestors(nodes: Mapping[str, Node], names: Iterable[str], stops: set[str]) 
     return found
 
 
+def descendants(readers: Mapping[str, Sequence[str]], names: Iterable[str]) -> set[str]:
+    found, pending = set(), list(names)
+    while pending:
+        for name in readers.get(pending.pop(), ()):
+            if name not in found:
+                found.add(name)
+                pending.append(name)
+    return found
+
+
 def _sources(node: Node) -> list[str]:
     return [*(endpoint.node for endpoint in node.inputs), *node.controls]
 
@@ -209,12 +219,7 @@ def _evident_outputs(graph: Graph, fed: Sequence[Endpoint]) -> list[str]:
             readers.setdefault(name, []).append(node.name)
     pending = [endpoint.node for endpoint in fed]
     pending = pending or [name for name, node in nodes.items() if node.op in PLACEHOLDERS]
-    downstream = set()
-    while pending:
-        for name in readers.get(pending.pop(), ()):
-            if name not in downstream:
-                downstream.add(name)
-                pending.append(name)
+    downstream = descendants(readers, pending)
     ends = [node for name, node in nodes.items() if name not in readers and _is_result(nodes, node)]
     ends = [node for node in ends if node.name in downstream] or ends
     # Every value of a loop leaves by an Exit, its counter too.
