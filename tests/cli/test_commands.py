@@ -30,6 +30,16 @@ def opweave(capsys, monkeypatch, tmp_path):
     return command
 
 
+def test_a_compiled_model_is_run_and_timed_only_when_asked(opweave):
+    opweave("compile", V2, "-s", "serving_default", "-o", "m.opweave")
+    np.save("x.npy", X)
+    assert json.loads(opweave("run", "m.opweave", "x.npy", "--compiled", "--json")) == Y
+    assert "Target" in opweave("bench", "m.opweave", "--compiled", "--seconds", 0)
+    assert "m.opweave" in opweave("run", "m.opweave", "x.npy", status=1)
+    for flags in (["--check"], ["--fetch", "y"], NUMPY):
+        assert flags[0] in opweave("run", "m.opweave", "x.npy", "--compiled", *flags, status=2)
+
+
 def test_the_example_is_a_two(opweave):
     printed = opweave("run", DIGITS, ROOT / "examples" / "digit.json", "--check")
     assert printed.startswith("digit: int64[1]\n[2]\nprobabilities: float32[1, 10]\n")

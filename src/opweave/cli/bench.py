@@ -13,7 +13,6 @@ from opweave.cli.inputs import read_inputs
 from opweave.cli.terminal import report, show, show_json, show_table
 from opweave.core.device import HOST
 from opweave.dtypes import Array
-from opweave.frontends.loading import load
 from opweave.models.model import Model
 from opweave.models.samples import random_inputs
 from opweave.models.specs import KernelProfile, TensorSpec
@@ -33,6 +32,7 @@ def bench(
     seconds: Seconds = 1.0,
     size: Size = 1,
     top: Top = 30,
+    compiled: options.Compiled = False,
     signature: options.Signature = None,
     tags: options.Tags = None,
     feeds: options.Feeds = None,
@@ -44,9 +44,10 @@ def bench(
 ) -> None:
     """Time a model and each of its kernels. Without input files, the inputs are random."""
     start = time.perf_counter()
-    model = load(
+    model = options.load_model(
         path,
-        signature=signature,
+        compiled,
+        signature,
         tags=tags,
         inputs=feeds,
         outputs=fetches,
@@ -64,11 +65,15 @@ def bench(
     times = _time_calls(model, inputs, _MAX_CALLS, seconds)
     least, median, slow = np.percentile(times, [0, 50, 90]).tolist()
 
-    kernels = [k for k in model.profile(inputs, seconds=seconds) if k.runs or not k.native]
+    instance: Any = model.instance
+    if compiled:  # It has no code that times its kernels.
+        kernels, place = [], {"backend": "native", "device": HOST, "target": instance.file.target}
+    else:
+        kernels = [k for k in model.profile(inputs, seconds=seconds) if k.runs or not k.native]
+        place = {"backend": instance.options.backend, "device": instance.options.device}
     kernels.sort(key=lambda kernel: -kernel.seconds)
     measured = {
-        "backend": model.instance.options.backend,
-        "device": model.instance.options.device,
+        **place,
         "threads": config.thread_count(),
         "load_seconds": load_time,
         "compile_seconds": max(first_call - median, 0),
@@ -126,6 +131,9 @@ def _show(measured: Mapping[str, Any], top: int) -> None:
         f"Latency   {_duration(latency['median'])} (median of {measured['calls']:,} calls; "
         f"least {_duration(latency['min'])}, 90th percentile {_duration(latency['p90'])})"
     )
+    if "target" in measured:
+        show(f"Target    {measured['target']}")
+        return
     show(
         f"Kernels   {len(kernels) - len(host)} {'' if is_host else 'on '}{where}, "
         f"{len(host)} on the host ({sum(host) / total:.0%} of the time)\n"

@@ -1,13 +1,13 @@
 """The arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
 import opweave as ow
 
-ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A SavedModel, GraphDef or .tflite.")]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A Keras, TensorFlow or TFLite model.")]
 InputFiles = Annotated[
     list[str] | None,
     Argument(metavar="[NAME=]FILE", help="Inputs: .npy, .npz, JSON, an image or WAV; - is stdin."),
@@ -24,6 +24,9 @@ Backend = Annotated[str, Option(help="native, numpy or pjrt.")]
 Device = Annotated[str | None, Option(help="Run through PJRT on this device, such as cuda:0.")]
 Strict = Annotated[bool, Option("--strict", help="Make no rewrites that change low bits.")]
 Floats = Annotated[bool, Option("--floats", help="Give a quantised model floats, and get floats.")]
+Compiled = Annotated[
+    bool, Option("--compiled", help="The model is from `opweave compile`: machine code to trust.")
+]
 Labels = Annotated[Path | None, Option(metavar="FILE", help="Class names, one on each line.")]
 Top = Annotated[int | None, Option(min=1, help="How many classes to give; 5 with --labels.")]
 Scaling = Annotated[
@@ -36,6 +39,24 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Models = Annotated[
     list[str] | None, Option(metavar="NAME=PATH", help="PATH may end in #SIGNATURE. Repeatable.")
 ]
+
+
+_FLAGS = {"tags": "tag", "inputs": "feed", "outputs": "fetch"}
+
+
+def load_model(path: Path, compiled: bool, signature: str | None, **choices: Any) -> "ow.Model":
+    """Take `ow.load`'s arguments, all but one of which a compiled model has built in."""
+    if not compiled:
+        return ow.load(path, signature=signature, **choices)
+    refuse_with_compiled(**choices)
+    return ow.load_compiled(path, signature=signature)
+
+
+def refuse_with_compiled(**choices: Any) -> None:
+    for name, value in choices.items():
+        if value and (name, value) != ("backend", "native"):
+            flag = _FLAGS.get(name, name)
+            raise BadParameter(f"--{flag} needs the model's own file, not a compiled one.")
 
 
 def load_models(given: list[str] | None) -> "dict[str, ow.Model]":

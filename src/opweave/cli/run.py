@@ -33,6 +33,7 @@ def run(
     top: options.Top = None,
     scaling: options.Scaling = None,
     sample_rate: options.SampleRate = None,
+    compiled: options.Compiled = False,
     signature: options.Signature = None,
     tags: options.Tags = None,
     feeds: options.Feeds = None,
@@ -52,11 +53,14 @@ def run(
         raise BadParameter(
             "--output, --check and --stablehlo take one photo or sound, not several."
         )
+    if compiled:
+        options.refuse_with_compiled(check=check, stablehlo=stablehlo)
     if output:
         check_destination(output)
-    model = ow.load(
+    model = options.load_model(
         path,
-        signature=signature,
+        compiled,
+        signature,
         tags=tags,
         inputs=feeds,
         outputs=fetches,
