@@ -35,7 +35,7 @@ def test_a_node_has_its_shapes_attributes_and_kernel(tmp_path):
     assert sources(description, "layer3/sum") == ["layer3/product", "layer2/tanh"]
     place = description["nodes"].index(product)
     (kernel,) = (each for each in description["kernels"] if place in each["nodes"])
-    assert kernel["owners"] == [place] and kernel["seconds"] > 0
+    assert kernel["owners"] == [[place, kernel["seconds"]]] and kernel["seconds"] > 0
     assert len(drawn(description["root"])) == 1 + 12 * 3 + 2
 
 
@@ -82,7 +82,23 @@ def test_a_tflite_model_has_shapes_and_kernels(tmp_path):
     place, conv = next((n, x) for n, x in enumerate(description["nodes"]) if x["op"] == "CONV_2D")
     assert conv["inputs"][0]["type"] == "int8[?, 8, 8, 3]"
     assert "padding" in dict(conv["attrs"])
-    assert any(place in kernel["owners"] for kernel in description["kernels"])
+    # Its kernel also pads and converts the result for the next layer, which is not to pay for it.
+    kernel = next(
+        each for each in description["kernels"] if "conv" in each["kind"] and place in each["nodes"]
+    )
+    assert len(kernel["nodes"]) > 1 and [*dict(kernel["owners"])] == [place]
+
+
+def test_a_variant_is_no_string(tmp_path):
+    types = {"Tvalues": "type: DT_FLOAT", "Tsplits": "type: DT_INT64", "RAGGED_RANK": "i: 0"}
+    path = write(
+        tmp_path,
+        placeholder("x", shape=[3]),
+        node("packed", "RaggedTensorToVariant", "x", batched_input="b: true", **types),
+        node("size", "Size", "packed"),
+    )
+    size = by_name(describe(ow.load(path), "model", profile=False))["size"]
+    assert size["inputs"][0]["type"] == "variant[3]"
 
 
 def test_a_model_without_a_declared_rank_needs_inputs_for_its_profile(tmp_path):

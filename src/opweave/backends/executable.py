@@ -40,6 +40,7 @@ class KernelTime:
     calls: int = 0
     seconds: float = 0.0
     flops: float = 0.0
+    parts: tuple[tuple[tuple[str, ...], float], ...] = ()  # As in `KernelProfile`.
 
 
 class Script(NamedTuple):

@@ -1,5 +1,7 @@
 """`opweave view`."""
 
+import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -17,6 +19,8 @@ Output = Annotated[
 ]
 Port = Annotated[int, Option(min=0, max=65535, help="Where to serve it. 0 takes any free port.")]
 Profile = Annotated[bool, Option(help="Compile and run the model, to show its kernels and times.")]
+# Names that exporters give to every model, and the numbers of versions.
+_USUAL_NAME = re.compile(r"((saved_?)?model|export|\d+)(\.\w+)?", re.IGNORECASE)
 
 
 def view(
@@ -47,7 +51,7 @@ def view(
         strict=strict,
     )
     inputs = read_inputs(files, model.inputs) if files else None
-    description = describe(model, path.absolute().name, inputs, profile=profile)
+    description = describe(model, _title(path, signature), inputs, profile=profile)
     report(description["note"])
     page = file_page(description).encode()
     if output:
@@ -57,3 +61,10 @@ def view(
     with local.page_server(page, port) as server, suppress(KeyboardInterrupt):
         report(f"Open http://{local.HOST}:{server.server_port}/ and press Ctrl+C when done.")
         server.serve_forever()
+
+
+def _title(path: Path, signature: str | None) -> str:
+    """Return as much of the path's end as it takes to say which model this is."""
+    parts = Path(os.path.abspath(path)).parts[1:]
+    start = max((at for at, part in enumerate(parts) if not _USUAL_NAME.fullmatch(part)), default=0)
+    return "/".join(parts[start:]) + (f" · {signature}" if signature else "")

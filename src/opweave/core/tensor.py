@@ -127,13 +127,23 @@ class Operand:
             raise UnsupportedError(f"The array API version {api_version!r} is not supported.")
         return sys.modules["opweave"]
 
-    def __dlpack__(self, /, **options: Any) -> Any:
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+        **options: Any,
+    ) -> Any:
         array = self.__array__()
         # Before version 1, DLPack cannot say that memory is read-only, so the consumer gets a copy.
-        is_early = (options.get("max_version") or (0, 0))[0] < 1
-        if is_early and not array.flags.writeable and options.get("copy") is not False:
+        if not array.flags.writeable and (max_version or (0, 0))[0] < 1 and copy is not False:
             array = array.copy()
-        return array.__dlpack__(**options)
+        return array.__dlpack__(
+            stream=stream, max_version=max_version, dl_device=dl_device, copy=copy, **options
+        )
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.__array__().__dlpack_device__()

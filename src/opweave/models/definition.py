@@ -20,7 +20,7 @@ USER_SUPPLIED: set[str] = set()
 
 
 class Wiring(NamedTuple):
-    """The named graph that a call runs, with the tensors of each input and output."""
+    """The named graph as its file has it, with the tensors of each input and output."""
 
     functions: Mapping[str, Function]
     nodes: Mapping[str, Node]

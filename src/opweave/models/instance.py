@@ -149,6 +149,7 @@ class Instance:
                 flops=k.flops / count,
                 seconds=sum(each) / len(each),
                 least_seconds=min(each),
+                parts=k.parts or ((k.nodes, 1.0),),
             )
             for k, each in zip(program.kernels, times, strict=True)
         ]

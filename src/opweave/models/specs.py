@@ -39,6 +39,8 @@ class KernelProfile:
     """What a kernel or host op costs in one call of a model, and the file's nodes that it runs.
 
     `seconds` is the mean. `least_seconds` leaves out cold memory and the machine's other work.
+    Each of the `parts` names the nodes whose work the kernel does, and its share of the time. The
+    other `nodes` only come along, as an activation does, or the padding for the next layer.
     """
 
     kind: str
@@ -49,6 +51,7 @@ class KernelProfile:
     flops: float
     seconds: float
     least_seconds: float
+    parts: tuple[tuple[tuple[str, ...], float], ...]
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,6 @@ def _real_floats(name: str, x1: Any, x2: Any) -> list[Tensor]:
 
 sqrt = _of_floats("sqrt", "the square root of each element")
 exp = _of_floats("exp", "e to the power of each element")
-expm1 = _of_floats("expm1", "`exp(x) - 1`, accurately also near 0")
 log = _of_floats("log", "the natural logarithm of each element")
 log1p = _of_floats("log1p", "`log(1 + x)`, accurately also near 0")
 sin = _of_floats("sin", "the sine of each angle in radians")
@@ -121,6 +120,18 @@ def abs(x: Any, /) -> Tensor:
 def negative(x: Any, /) -> Tensor:
     """Return `-x`."""
     return ops.negative(as_tensor(x))
+
+
+@unary_shortcut(np.expm1)
+def expm1(x: Any, /) -> Tensor:
+    """Return `exp(x) - 1`, accurately also near 0."""
+    x = as_float(x)
+    # NumPy follows the standard for complex infinities and NaN in `exp`, but not in `expm1`.
+    return (
+        ops.where(isfinite(x), ops.expm1(x), ops.exp(x) - 1)
+        if x.dtype.kind == "c"
+        else ops.expm1(x)
+    )
 
 
 @unary_shortcut(np.square)
@@ -212,7 +223,7 @@ def sign(x: Any, /) -> Tensor:
     x = as_tensor(x)
     if x.dtype.kind == "c":
         length = ops.where(x == 0, 1, ops.abs(x))
-        return ops.complex(ops.real(x) / length, ops.imag(x) / length)
+        return ops.where(x == 0, 0, ops.complex(ops.real(x) / length, ops.imag(x) / length))
     signs = ops.astype(x > 0, x.dtype) - ops.astype(x < 0, x.dtype)
     return ops.where(ops.isnan(x), x, signs)
 

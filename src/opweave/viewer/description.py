@@ -1,22 +1,23 @@
 """Everything that the page shows of a model, as JSON data."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from opweave import dtypes
 from opweave.core.tensor import Tensor
+from opweave.dtypes import Array
 from opweave.errors import OpweaveError
 from opweave.formats.graph import Function, FunctionRef, Handle, Node
-from opweave.formats.tflite import TensorInfo
+from opweave.formats.tflite import Operator, Quantization, TensorInfo
 from opweave.models.model import Model
 from opweave.models.samples import random_inputs
 from opweave.viewer.nodes import INPUT, OUTPUT, Entry, list_nodes
 from opweave.viewer.profile import time_kernels
 from opweave.viewer.scopes import scope_tree
-from opweave.viewer.shapes import Shapes, Types
+from opweave.viewer.shapes import Types, find_types
 
 _MAX_ELEMENTS, _MAX_TEXT = 8, 300
 
@@ -41,25 +42,27 @@ def describe(
         if inputs is not None:
             raise
         note = f"There is no profile, for the model does not run on random inputs. {error}"
-    shapes = Shapes(model, arrays)
     ends = {
         op: {name: Types(outputs=[str(spec)]) for name, spec in specs.items()}
         for op, specs in ((INPUT, model.inputs), (OUTPUT, model.outputs))
     }
     nodes = [
-        _node(entry, shapes.of(entry.calls) if entry.calls else ends[entry.node.op][entry.name])
-        for entry in entries
+        _node(entry, types if entry.calls else ends[entry.node.op][entry.name])
+        for entry, types in zip(entries, find_types(model, wiring, entries, arrays), strict=True)
     ]
+    _add_scales(entries, nodes)
     root = scope_tree(entries)
     return {"name": name, "note": note, "nodes": nodes, "kernels": kernels, "root": root}
 
 
 def list_results(model: Model) -> list[tuple[str, str, list[str]]]:
     """Return the name, the op and the types of the results of each node that computes something."""
-    wiring, shapes = model.instance.definition.wiring, Shapes(model, None)
+    if (wiring := model.instance.definition.wiring) is None:
+        return []
+    entries = list_nodes(wiring)
     return [
-        (entry.name, entry.node.op, list(shapes.of(entry.calls).outputs))
-        for entry in (list_nodes(wiring) if wiring else ())
+        (entry.name, entry.node.op, list(types.outputs))
+        for entry, types in zip(entries, find_types(model, wiring, entries, None), strict=True)
         if entry.calls and not entry.is_stored
     ]
 
@@ -77,6 +80,33 @@ def _node(entry: Entry, types: Types) -> dict[str, Any]:
             if not key.startswith("_")
         ],
     }
+
+
+def _add_scales(entries: Sequence[Entry], nodes: Sequence[dict[str, Any]]) -> None:
+    """TFLite gives them with each op. A weight, an input or an output has its neighbour's."""
+    for entry, node in zip(entries, nodes, strict=True):
+        if isinstance(operator := entry.node.attrs.get("_operator"), Operator):
+            node["scales"] = [_scale_text(tensor.quantization) for tensor in operator.outputs]
+            for each, tensor in zip(node["inputs"], filter(None, operator.inputs), strict=False):
+                each["scale"] = _scale_text(tensor.quantization)
+                if each["node"] is not None:
+                    nodes[each["node"]].setdefault("scales", [each["scale"]])
+        elif entry.node.op == OUTPUT and entry.sources:
+            scales = nodes[entry.sources[0]].get("scales", [])
+            node["scales"] = scales if len(scales) == 1 else []
+
+
+def _scale_text(quantization: Quantization | None) -> str | None:
+    if quantization is None:
+        return None
+
+    def listed(what: str, values: Array) -> str:
+        low, high = _text(values.min().item()), _text(values.max().item())
+        return f"{what} {low}" if low == high else f"{what}s from {low} to {high}"
+
+    scales, zero_points = quantization.scales, quantization.zero_points
+    along = f" along axis {quantization.axis}" if scales.size > 1 else ""
+    return f"{listed('scale', scales)}{along}, {listed('zero point', zero_points)}"
 
 
 def _attribute(node: Node, key: str) -> str:

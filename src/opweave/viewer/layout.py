@@ -23,10 +23,14 @@ class Layout(NamedTuple):
     bends: dict[Edge, list[Point]]
 
 
-def lay_out(count: int, edges: Collection[Edge]) -> Layout:
-    """Edges may form cycles, as they do between scopes, but none may end where it starts."""
+def lay_out(count: int, edges: Collection[Edge], upward: Collection[Edge] = ()) -> Layout:
+    """Edges may form cycles, as they do between scopes, but none may end where it starts.
+
+    Those that are `upward` close a loop, and are the ones to run against the flow.
+    """
+    down = {(b, a) if (a, b) in upward else (a, b) for a, b in edges}
     # The library numbers the bends that it adds from 0 up, so items go in as ~0, ~1 and so on.
-    given = sorted((~a, ~b) for a, b in edges if a < b or (b, a) not in edges)
+    given = sorted((~a, ~b) for a, b in down if a < b or (b, a) not in down)
     places: dict[int, Point] = {}
     routes: dict[Edge, list[Point]] = {}
     left = 0

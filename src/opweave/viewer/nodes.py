@@ -1,36 +1,42 @@
 """A model's nodes in one list, with every function written out where it is called."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from opweave import config
 from opweave.errors import UnsupportedError
 from opweave.formats.graph import Endpoint, Function, Node
-from opweave.frontends.graph.interpreter import Scope, schedule, used_outputs
+from opweave.frontends.graph.interpreter import Scope, find_function, schedule, used_outputs
+from opweave.frontends.graph.regions import role
 from opweave.frontends.graph.survey import Survey
 from opweave.models.definition import Wiring
 
 MAX_NODES = 100_000
 INPUT, OUTPUT = "Input", "Output"
-_STORED = ("Const", "VarHandleOp", "VariableV2", "Variable", "VARIABLE")
+_STORED = ("Const", "VarHandleOp", "VariableV2", "Variable", "VARIABLE", "VAR_HANDLE")
 _READS = ("ReadVariableOp", "Identity", "READ_VARIABLE")
 
 # The place in the list of the node that makes a value. None is a value from no node: an asset.
 Source: TypeAlias = int | None
 
 
+def is_back_edge(source: Node) -> bool:
+    return role(source) == "NextIteration"
+
+
 @dataclass
 class Entry:
-    """`calls` holds the nodes that called its function, outermost first, and then `node`.
+    """`calls` has the keys of the nodes that called its function, outermost first, then its own.
 
+    A key is a node's `id`, or its name if what runs is a copy with loops and branches rebuilt.
     `bodies` has the nodes that end its branches or its loop. What `is_stored` is not drawn.
     """
 
     name: str
     node: Node
     inputs: Sequence[Source] = ()
-    calls: tuple[Node, ...] = ()
+    calls: tuple[Hashable, ...] = ()
     bodies: list[Source] = field(default_factory=list)
     is_stored: bool = False
 
@@ -40,7 +46,7 @@ class Entry:
 
 
 def list_nodes(wiring: Wiring) -> list[Entry]:
-    """Each comes after those that it reads, and has the name that kernels know it by."""
+    """Each has the name that kernels know it by. Only a loop's `Merge` reads a later one."""
     walk = _Walk(wiring.functions)
     feeds: dict[Endpoint, Source] = dict.fromkeys(wiring.assets)
     for name, endpoints in wiring.inputs.items():
@@ -50,6 +56,31 @@ def list_nodes(wiring: Wiring) -> list[Entry]:
     for name, endpoints in wiring.outputs.items():
         walk.add(Entry(name, Node(name, OUTPUT), [results[each] for each in endpoints]))
     return walk.entries
+
+
+def _in_order(
+    nodes: Mapping[str, Node],
+    fed: Collection[Endpoint],
+    fetches: Sequence[Endpoint],
+    targets: Sequence[str],
+) -> list[Node]:
+    """Schedule nodes among which TensorFlow 1's loops make cycles, from `NextIteration` back."""
+    ends = {name for name, node in nodes.items() if is_back_edge(node)}
+    forward = {
+        name: replace(node, inputs=tuple(x for x in node.inputs if x.node not in ends))
+        for name, node in nodes.items()
+        if role(node) == "Merge"
+    }
+    reached: list[str] = []
+    while True:
+        order = [
+            nodes[x.name]
+            for x in schedule({**nodes, **forward}, fed, fetches, [*reached, *targets])
+        ]
+        found = [*dict.fromkeys(x.node for node in order for x in node.inputs if x.node in ends)]
+        if len(found) == len(reached):
+            return order
+        reached = found
 
 
 class _Walk:
@@ -66,13 +97,13 @@ class _Walk:
     def body(
         self,
         scope: Scope,
-        callers: tuple[Node, ...],
+        callers: tuple[Hashable, ...],
         nodes: Mapping[str, Node],
         feeds: Mapping[Endpoint, Source],
         fetches: Sequence[Endpoint],
         targets: Sequence[str],
     ) -> dict[Endpoint, Source]:
-        order = schedule(nodes, feeds, fetches, targets)
+        order = _in_order(nodes, feeds, fetches, targets)
         self._visited += len(order)
         if self._visited > MAX_NODES or len(callers) > config.MAX_NESTING:
             raise UnsupportedError(
@@ -87,12 +118,17 @@ class _Walk:
                 return feeds[endpoint]
             return made.get(endpoint.node, {}).get(endpoint.index)
 
+        is_rebuilt, merges = any(map(role, nodes.values())), []
         for node in order:
             if node.op != "NoOp":
                 inner = replace(scope, node=node, used=used.get(node.name))
                 inputs = list(map(source, node.inputs))
-                entry = Entry(scope._full_name(node), node, inputs, (*callers, node))
+                key = node.name if is_rebuilt else id(node)
+                entry = Entry(scope._full_name(node), node, inputs, (*callers, key))
                 made[node.name] = self._outputs(inner, entry)
+                merges += [entry] if role(node) == "Merge" else []
+        for entry in merges:
+            entry.inputs = list(map(source, entry.node.inputs))
         return {endpoint: source(endpoint) for endpoint in fetches}
 
     def _outputs(self, scope: Scope, entry: Entry) -> dict[int, Source]:
@@ -107,7 +143,7 @@ class _Walk:
     def _call(
         self, scope: Scope, caller: Entry, callee: Function, wanted: Collection[int] | None
     ) -> dict[int, Source]:
-        function = scope.function(callee)
+        function = find_function(scope.functions, callee)
         # A branch's first input chooses among the functions, and is no argument of theirs.
         arguments = caller.inputs[len(caller.inputs) - len(function.args) :]
         feeds: dict[Endpoint, Source] = dict.fromkeys(map(Endpoint, function.args))

@@ -2,13 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from opweave.models.model import Model
 from opweave.viewer.nodes import INPUT, OUTPUT, Entry
 
-_PRODUCT = re.compile("conv|matmul|einsum|fully_connected", re.IGNORECASE)
+_PRODUCT = re.compile("conv|matmul|einsum|fully_connected|^dense$", re.IGNORECASE)
 
 
 def time_kernels(
@@ -16,24 +16,33 @@ def time_kernels(
 ) -> list[dict[str, Any]]:
     """Return the kernels, slowest first. The model's state is left alone.
 
-    A kernel's time counts for its `owners`: the products among its nodes, or else all of them.
+    A kernel's `owners` pair nodes with their seconds. Each part of a kernel counts for the products
+    among its nodes, or else evenly for all of them.
     """
     by_name = defaultdict(list)
     for index, entry in enumerate(entries):
         if not entry.is_stored and entry.node.op not in (INPUT, OUTPUT):
             by_name[entry.name].append(index)
+
+    def places(names: Iterable[str]) -> list[int]:
+        return sorted({index for name in names for index in by_name[name]})
+
     kernels: list[dict[str, Any]] = []
     for kernel in model.profile(inputs):
-        nodes = sorted({index for name in kernel.nodes for index in by_name[name]})
-        products = [index for index in nodes if _PRODUCT.search(entries[index].node.op)]
+        owners: dict[int, float] = defaultdict(float)
+        for names, share in kernel.parts:
+            nodes = places(names) or places(kernel.nodes)
+            nodes = [index for index in nodes if _PRODUCT.search(entries[index].node.op)] or nodes
+            for index in nodes:
+                owners[index] += kernel.least_seconds * share / len(nodes)
         kernels.append(
             {
                 "kind": kernel.kind,
                 "result": kernel.result,
                 "native": kernel.native,
                 "seconds": kernel.least_seconds,
-                "nodes": nodes,
-                "owners": products or nodes,
+                "nodes": places(kernel.nodes),
+                "owners": [list(pair) for pair in owners.items()],
             }
         )
     return sorted(kernels, key=lambda kernel: -kernel["seconds"])

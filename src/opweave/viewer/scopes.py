@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opweave.viewer.layout import Edge, lay_out
-from opweave.viewer.nodes import INPUT, OUTPUT, Entry
+from opweave.viewer.nodes import INPUT, OUTPUT, Entry, is_back_edge
 
 _MAX_DEPTH = 32
 # The cost of a layout grows faster than its size, so a larger level is split into parts.
@@ -23,6 +23,7 @@ class _Item:
     children: list[_Item] = field(default_factory=list)
     scopes: dict[str, _Item] = field(default_factory=dict)
     edges: set[Edge] = field(default_factory=set)
+    upward: set[Edge] = field(default_factory=set)
 
     def scope(self, label: str) -> _Item:
         if label not in self.scopes:
@@ -50,6 +51,8 @@ def scope_tree(entries: Sequence[Entry]) -> dict[str, Any]:
             for (scope, start), (_, end) in zip(paths.get(source, ()), path, strict=False):
                 if start != end:
                     scope.edges.add((start, end))
+                    if is_back_edge(entries[source].node):
+                        scope.upward.add((start, end))
                     break
     return _to_json(root)
 
@@ -90,7 +93,7 @@ def _paths(
 def _to_json(item: _Item) -> dict[str, Any]:
     if item.node is not None:
         return {"label": item.label, "node": item.node}
-    places, bends = lay_out(len(item.children), item.edges)
+    places, bends = lay_out(len(item.children), item.edges, item.upward)
     children = zip(item.children, places, strict=True)
     return {
         "label": item.label,

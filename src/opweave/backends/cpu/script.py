@@ -5,11 +5,14 @@ from collections.abc import Set
 import numpy as np
 
 from opweave.backends.cpu.assembly import RegionCall
+from opweave.backends.cpu.kernels.base import Kernel
+from opweave.backends.cpu.kernels.chain import Chain
 from opweave.backends.cpu.region import Region
 from opweave.backends.driver import ScriptWriter
 from opweave.backends.executable import KernelTime
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
+from opweave.ir import dims
 from opweave.ir.dims import Dim
 from opweave.ir.graph import Node, Value
 from opweave.primitives.checks import Check, Require
@@ -50,7 +53,9 @@ class CpuScriptWriter(ScriptWriter):
 
     def _counters(self, region: Region) -> str:
         kernels = [
-            KernelTime(kernel.kind, str(job.root.type), job.origins, native=True)
+            KernelTime(
+                kernel.kind, str(job.root.type), job.origins, native=True, parts=_parts(kernel)
+            )
             for job, kernel in region.kernels.items()
         ]
         self.kernels += kernels
@@ -81,3 +86,15 @@ def describe_fault(node: Node) -> tuple[type[OpweaveError], str, str | None, lis
     assert isinstance(check, Check | Require)
     kind = check.kind if isinstance(check, Require) else OpweaveError
     return kind, check.message, node.origin, [value.type.dtype for value in node.inputs[1:]]
+
+
+def _parts(kernel: Kernel) -> tuple[tuple[tuple[str, ...], float], ...]:
+    """A stage's work is its anchor's. A chain is timed as a whole, and shared by the cost model."""
+    stages = (
+        [each.kernel for each in kernel.job.stages] if isinstance(kernel.job, Chain) else [kernel]
+    )
+    cycles = [dims.estimate(stage.cycles) for stage in stages]
+    return tuple(
+        ((stage.job.anchor or stage.job).origins, own / sum(cycles))
+        for stage, own in zip(stages, cycles, strict=True)
+    )

@@ -50,6 +50,11 @@ def functionalize_body(function: Function) -> Function:
     return replace(function, nodes=nodes, results=results)
 
 
+def is_rebuilt(node: Node) -> bool:
+    """Tell whether this module made the node, to stand for a loop or for branches."""
+    return node.op in ("While", "If", "Case") and node.name.endswith((":loop", ":branches"))
+
+
 def _by_position(nodes: Mapping[str, Node], endpoint: Endpoint) -> Endpoint:
     if endpoint.node in nodes and nodes[endpoint.node].op in V1_OPS:
         return Endpoint(endpoint.node, endpoint.index + (endpoint.arg in _SECOND_OUTPUTS))

@@ -91,7 +91,7 @@ def define(source: Source, selection: Selection) -> Definition:
         find_features=find_features,
         wiring=Wiring(
             functions,
-            nodes,
+            source.graph.nodes,
             {name: terminal.endpoints for name, terminal in selection.inputs.items()},
             {name: terminal.endpoints for name, terminal in selection.outputs.items()},
             assets=list(assets),

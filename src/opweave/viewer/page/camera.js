@@ -42,15 +42,28 @@ class Camera {
     this.pan((this.x - x) * growth, (this.y - y) * growth);
   }
 
-  // Shows all of a box, or its top if all of it would need a scale under `least`.
+  // Shows all of a box. If that needs a scale under `least`, it shows the top at its full width.
   fit(box, least = ZOOM.least) {
     const { width, height } = this.view;
-    const across = Math.min(width / box.width, 1);
+    const across = Math.max(Math.min(width / box.width, 1), ZOOM.least);
     const whole = Math.min(across, height / box.height);
-    this.scale = whole >= least ? whole : Math.max(across, least);
+    this.scale = whole >= least ? whole : across;
     this.x = (width - box.width * this.scale) / 2;
     this.y = Math.max((height - box.height * this.scale) / 2, 0);
     this.pan(0, 0);
+  }
+
+  // Zooms out and pans no more than it takes to show the whole width of a box, and its top.
+  include(box) {
+    const { width, height } = this.view;
+    const across = (width - VIEW_MARGIN) / box.width;
+    if (across < this.scale) this.zoom(across / this.scale, 0, this.y + box.top * this.scale);
+    const shift = (offset, start, size, room) => {
+      const near = offset + start * this.scale;
+      const far = Math.min(room - VIEW_MARGIN / 2 - near - size * this.scale, 0);
+      return Math.max(far, VIEW_MARGIN / 2 - near);
+    };
+    this.pan(shift(this.x, box.left, box.width, width), shift(this.y, box.top, box.height, height));
   }
 
   // Centres a box on each axis on which it is out of view. Of a large box, that is its start.

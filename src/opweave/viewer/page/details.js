@@ -18,6 +18,10 @@ function share(seconds, model) {
   return `${duration(seconds)} (${((100 * seconds) / (model.seconds || 1)).toFixed(1)}%)`;
 }
 
+function opAndTime(node, model) {
+  return node.seconds ? `${node.op}, ${share(node.seconds, model)}` : node.op;
+}
+
 function kernelLine(kernel, model) {
   const where = kernel.native ? "native" : "on the host";
   return html("div", {}, `${share(kernel.seconds, model)} · ${kernel.kind}, ${where}`);
@@ -25,15 +29,16 @@ function kernelLine(kernel, model) {
 
 function modelDetails(model, goTo) {
   const time = model.kernels.length ? `, ${duration(model.seconds)} in kernels` : "";
-  const slow = (kernel) => [
-    kernel.owners.length ? nodeLink(kernel.owners.at(-1), goTo) : kernel.result,
-    kernelLine(kernel, model),
-  ];
+  const timed = model.nodes.filter((node) => node.seconds > 0).sort((a, b) => b.seconds - a.seconds);
+  const slow = (node) => [nodeLink(node, goTo), faint(opAndTime(node, model))];
+  const unowned = model.kernels.filter((kernel) => !kernel.owners.length);
+  const other = (kernel) => [kernelLine(kernel, model), faint(kernel.result)];
   return [
     html("h2", {}, "Summary"),
     html("p", {}, counted(model.nodes.length, "node"), time),
     faint(model.note),
-    listing("Slowest kernels", model.kernels, slow, SLOWEST),
+    listing("Slowest layers", timed, slow, SLOWEST),
+    listing("Kernels of no layer", unowned, other, SLOWEST),
   ];
 }
 
@@ -44,15 +49,18 @@ function scopeDetails(scope, model, goTo) {
   return [
     html("h2", {}, scope.label),
     html("p", {}, counted(scope.size, "node"), time),
+    listing("Outputs", [...scope.exits], ([node, type]) => [nodeLink(node, goTo), faint(type)]),
     listing("Nodes", nodes, (node) => [nodeLink(node, goTo), faint(node.op)]),
   ];
 }
 
 function nodeDetails(node, model, goTo) {
-  const input = ({ node: source, type }) => [
+  const input = ({ node: source, type, scale }) => [
     source ? nodeLink(source, goTo) : "an asset",
     faint(type ?? source?.outputs[0]),
+    faint(scale),
   ];
+  const output = ([place, type]) => [type, faint(node.scales?.[place])];
   const kernel = (each) => [
     kernelLine(each, model),
     faint(each.result),
@@ -61,8 +69,8 @@ function nodeDetails(node, model, goTo) {
   const isUnused = model.kernels.length > 0 && !node.kernels.length;
   return [
     html("h2", {}, breakable(node.name)),
-    html("p", {}, node.op),
-    listing("Outputs", node.outputs, (type) => type),
+    html("p", {}, opAndTime(node, model)),
+    listing("Outputs", [...node.outputs.entries()], output),
     listing("Inputs", node.inputs, input),
     listing("Fused into", node.kernels, kernel),
     isUnused && [html("h3", {}, "Fused into"), faint("No kernel names this node.")],

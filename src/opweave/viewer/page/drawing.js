@@ -1,10 +1,14 @@
 // The SVG of a scope that has been measured.
 
-const LABEL_LENGTH = 28;
-const CAPTION_LENGTH = 35;
+const TEXT = { margin: 10, gap: 8 };
+const FONTS = { label: "600 12px", caption: "11px" }; // As in graph.css.
+const ruler = new OffscreenCanvas(0, 0).getContext("2d");
 
 function drawScope(scope, hottest) {
-  const edges = scope.edges.map((edge) => svg("path", { class: "edge", d: edgePath(scope, edge) }));
+  const edges = scope.edges.map((edge) => {
+    const isBack = scope.children[edge.from].row > scope.children[edge.to].row;
+    return svg("path", { class: isBack ? "edge back" : "edge", d: edgePath(scope, edge) });
+  });
   return svg("g", { role: "group" }, edges, scope.inOrder.map((item) => drawItem(item, hottest)));
 }
 
@@ -21,7 +25,7 @@ function drawItem(item, hottest) {
     },
     svg("title", {}, item.node?.name ?? item.label),
     svg("rect", { width: item.width, height: item.height, rx: isEnd ? 16 : 5 }),
-    svg("text", { class: "label", x: 10, y: item.open ? 20 : 16 }, label(item)),
+    heading(item),
     item.open ? drawScope(item, hottest) : caption(item),
   );
   group.classList.toggle("open", item.open);
@@ -32,23 +36,45 @@ function drawItem(item, hottest) {
   return group;
 }
 
-function label(item) {
-  if (!item.children) return shortened(item.label, LABEL_LENGTH);
-  return `${item.open ? "▾" : "▸"} ${shortened(item.label, LABEL_LENGTH - 2)}`;
+function heading(item) {
+  const mark = item.children ? `${item.open ? "▾" : "▸"} ` : "";
+  const room = item.width - 2 * TEXT.margin - textWidth(mark, FONTS.label);
+  const text = mark + shortened(item.label, FONTS.label, room);
+  return svg("text", { class: "label", x: TEXT.margin, y: item.open ? 20 : 16 }, text);
 }
 
+// The op and the time share a line, and the shape has the next.
 function caption(item) {
+  const room = item.width - 2 * TEXT.margin;
+  const line = (text, y, width) =>
+    svg("text", { x: TEXT.margin, y }, shortened(text, FONTS.caption, width));
   const time = item.seconds ? duration(item.seconds) : "";
-  const shape = item.last.outputs[0]?.match(/\[.*\]/)?.[0].replaceAll(", ", "×").slice(1, -1);
-  const text = [item.node?.op ?? counted(item.size, "node"), shape].filter(Boolean).join(" · ");
+  const what = item.node?.op ?? counted(item.size, "node");
   return [
-    svg("text", { x: 10, y: 31 }, shortened(text, CAPTION_LENGTH - time.length)),
-    svg("text", { class: "time", x: item.width - 8, y: 31 }, time),
+    line(what, 30, room - textWidth(time, FONTS.caption) - TEXT.gap),
+    svg("text", { class: "time", x: item.width - TEXT.margin, y: 30 }, time),
+    line(shapeText(item), 43, room),
   ];
 }
 
-function shortened(text, length) {
-  if (text.length <= length) return text;
-  const half = Math.floor((length - 1) / 2);
-  return `${text.slice(0, half)}…${text.slice(-half)}`;
+function shapeText(item) {
+  const types = item.node ? item.node.outputs.slice(0, 1) : [...item.exits.values()];
+  const shapes = new Set(types.map((type) => type?.match(/\[(.*)\]/)?.[1] ?? ""));
+  if (shapes.size > 1) return counted(types.length, "output");
+  return [...shapes].join().replaceAll(", ", "×");
+}
+
+function textWidth(text, font) {
+  ruler.font = `${font} system-ui, Arial, sans-serif`;
+  return ruler.measureText(text).width;
+}
+
+// Cuts out as much of the middle as it takes to fit.
+function shortened(text, font, room) {
+  const cut = (half) => `${text.slice(0, half)}…${text.slice(-half)}`;
+  const width = textWidth(text, font);
+  if (width <= room) return text;
+  let half = Math.ceil(((text.length / 2) * room) / width);
+  while (half > 1 && textWidth(cut(half), font) > room) half -= 1;
+  return cut(half);
 }

@@ -1,7 +1,7 @@
 // The layout gives rows and x positions for boxes of one size. This stretches it around open
 // scopes, and gives each item a `width`, a `height`, and a `left` and `top` within its parent.
 
-const BOX = { width: 226, height: 38 };
+const BOX = { width: 226, height: 50 };
 const GAP = { x: 14, y: 18 };
 const FRAME = { side: 14, top: 32, bottom: 14 };
 

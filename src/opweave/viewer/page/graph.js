@@ -6,22 +6,24 @@ const PAN_KEYS = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], Arro
 class Graph {
   #model = null;
   #selected = null;
+  #shownNode = null;
   #canvas = byId("canvas");
   #camera = new Camera(this.#canvas, byId("world"));
-  #goTo = (node) => this.#showNode(node);
+  #goTo = (node) => this.#visit(() => this.#uncover(itemFor(node), node));
   #search = new Search(this.#goTo);
 
   constructor() {
     const on = (id, type, action) => {
       byId(id).addEventListener(type, (event) => this.#model && action(event));
     };
-    on("canvas", "click", (event) => this.#click(event));
-    on("canvas", "keydown", (event) => this.#press(event));
+    on("canvas", "click", (event) => this.#visit(() => this.#click(event)));
+    on("canvas", "keydown", (event) => this.#visit(() => this.#press(event), true));
     on("by-time", "change", () => this.#draw());
-    on("fold", "click", () => this.#foldAll());
+    on("fold", "click", () => this.#visit(() => this.#foldAll()));
     on("fit", "click", () => this.#camera.fit(this.#model.root));
     on("zoom-in", "click", () => this.#camera.zoom(ZOOM.step));
     on("zoom-out", "click", () => this.#camera.zoom(1 / ZOOM.step));
+    addEventListener("popstate", (event) => this.#model && this.#recall(event.state));
   }
 
   show(description) {
@@ -32,6 +34,7 @@ class Graph {
     byId("by-time").disabled = !byId("by-time").checked;
     this.#search.reset(this.#model.nodes);
     this.#start();
+    history.replaceState(this.#place(), "");
   }
 
   clear() {
@@ -45,7 +48,6 @@ class Graph {
     const { root } = this.#model;
     this.#draw();
     this.#camera.fit(root, ZOOM.readable);
-    if (root.size) this.#camera.reveal(worldBox(root.inOrder[0]));
     this.#select(null);
   }
 
@@ -62,13 +64,36 @@ class Graph {
   }
 
   #select(item, node = item?.node) {
-    this.#selected = item;
+    [this.#selected, this.#shownNode] = [item, node];
     this.#mark();
     const panel = byId("details");
     if (panel.contains(document.activeElement)) this.#canvas.focus();
     if (node) setChildren(panel, nodeDetails(node, this.#model, this.#goTo));
     else if (item) setChildren(panel, scopeDetails(item, this.#model, this.#goTo));
     else setChildren(panel, modelDetails(this.#model, this.#goTo));
+    panel.parentElement.scrollTop = 0;
+  }
+
+  // What the browser's history keeps of the selection.
+  #place() {
+    const { name, items, nodes } = this.#model;
+    return { name, item: items.indexOf(this.#selected), node: nodes.indexOf(this.#shownNode) };
+  }
+
+  // A move that changes the selection is a step that Back undoes. A run of small moves is one step.
+  #visit(move, isSmall = false) {
+    const before = JSON.stringify(this.#place());
+    move();
+    if (JSON.stringify(this.#place()) === before) return;
+    const record = isSmall && history.state?.isSmall ? "replaceState" : "pushState";
+    history[record]({ ...this.#place(), isSmall }, "");
+  }
+
+  #recall(place) {
+    const { name, items, nodes } = this.#model;
+    const item = place?.name === name && items[place.item];
+    if (item) this.#uncover(item, nodes[place.node]);
+    else this.#select(null);
   }
 
   // Outlines the selected item, and the boxes of the nodes that share a kernel with it.
@@ -90,20 +115,20 @@ class Graph {
     if (item) this.#camera.reveal(worldBox(item));
   }
 
-  #showNode(node) {
-    const item = itemFor(node);
-    for (let scope = item?.parent; scope; scope = scope.parent) scope.open = true;
+  #uncover(item, node) {
+    for (const scope of scopesAround(item)) scope.open = true;
     this.#draw();
     if (this.#camera.scale < ZOOM.readable) this.#camera.zoom(1 / this.#camera.scale);
     this.#moveTo(item, node);
   }
 
-  // The scope's title stays where it is on the screen.
+  // The scope's title stays where it is on the screen, unless its contents would be out of view.
   #toggle(scope) {
     const before = worldBox(scope);
     scope.open = !scope.open;
     this.#draw();
     this.#camera.pan((before.left - worldBox(scope).left) * this.#camera.scale, 0);
+    if (scope.open) this.#camera.include(worldBox(scope));
   }
 
   #foldAll() {
@@ -112,7 +137,8 @@ class Graph {
   }
 
   #click(event) {
-    if (this.#camera.travel > CLICK_SLACK) return;
+    // The second click of a double click would undo the first, or land on what that has moved.
+    if (this.#camera.travel > CLICK_SLACK || event.detail > 1) return;
     const item = event.target.closest(".item")?.item;
     // A click in the space between the boxes of a scope should not fold it.
     const depth = item && event.clientY - byId(item.id).getBoundingClientRect().top;
@@ -138,7 +164,7 @@ class Graph {
       " ": toggle,
       Home: () => this.#moveTo(this.#model.root.inOrder[0]),
       End: () => this.#moveTo(visibleItems(this.#model.root).at(-1)),
-      Escape: () => this.#select(null),
+      Escape: () => (this.#search.isActive ? this.#search.leave() : this.#select(null)),
       "+": () => this.#camera.zoom(ZOOM.step),
       "=": () => this.#camera.zoom(ZOOM.step),
       "-": () => this.#camera.zoom(1 / ZOOM.step),

@@ -15,13 +15,13 @@ function linkModel(model) {
   }
   for (const kernel of kernels) {
     kernel.nodes = kernel.nodes.map((index) => nodes[index]);
-    kernel.owners = kernel.owners.map((index) => nodes[index]);
     for (const node of kernel.nodes) node.kernels.push(kernel);
-    for (const node of kernel.owners) node.seconds += kernel.seconds / kernel.owners.length;
+    for (const [index, seconds] of kernel.owners) nodes[index].seconds += seconds;
   }
   model.seconds = kernels.reduce((sum, kernel) => sum + kernel.seconds, 0);
   model.items = [];
   linkItem(model, root, null);
+  nodes.forEach(noteExits);
   // A scope that holds nearly all of the model would hide it.
   for (const item of model.items) {
     const isLarge = item.size >= NEARLY_ALL * root.size;
@@ -32,11 +32,12 @@ function linkModel(model) {
 
 function linkItem(model, item, parent) {
   Object.assign(item, { parent, id: `item-${model.items.length}`, size: 0, seconds: 0 });
+  item.exits = new Map();
   model.items.push(item);
   if (!item.children) {
     item.node = model.nodes[item.node];
     item.node.item = item;
-    Object.assign(item, { size: 1, seconds: item.node.seconds, last: item.node });
+    Object.assign(item, { size: 1, seconds: item.node.seconds });
     return;
   }
   for (const child of item.children) {
@@ -45,8 +46,19 @@ function linkItem(model, item, parent) {
     item.seconds += child.seconds;
   }
   item.inOrder = [...item.children].sort((a, b) => a.row - b.row || a.x - b.x);
-  item.last = item.inOrder.at(-1)?.last;
 }
+
+// A scope's `exits` are the nodes in it that are read from outside it, with the types so read.
+function noteExits(reader) {
+  const around = new Set(scopesAround(reader.item));
+  for (const { node, type } of reader.inputs) {
+    for (const scope of scopesAround(node?.item)) {
+      if (!around.has(scope)) scope.exits.set(node, type ?? node.outputs[0]);
+    }
+  }
+}
+
+const scopesAround = (item) => (item?.parent ? [item.parent, ...scopesAround(item.parent)] : []);
 
 // The items inside a scope that are not folded away, from top to bottom.
 function visibleItems(scope) {

@@ -11,8 +11,9 @@ class Search {
     this.#box.addEventListener("input", () => this.#find());
     this.#box.addEventListener("keydown", (event) => {
       if (event.key === "Enter") this.#step(event.shiftKey ? -1 : 1);
-      if (event.key === "Escape") byId("canvas").focus();
+      if (event.key === "Escape") this.leave();
     });
+    byId("matches").addEventListener("keydown", (event) => event.key === "Escape" && this.leave());
     addEventListener("keydown", (event) => {
       if (event.key !== "/" || hasModifier(event) || event.target.matches("input, textarea")) return;
       event.preventDefault();
@@ -22,6 +23,20 @@ class Search {
 
   reset(nodes) {
     this.#nodes = [...nodes.filter((node) => node.item), ...nodes.filter((node) => !node.item)];
+    this.#clear();
+  }
+
+  get isActive() {
+    return !byId("matches").hidden;
+  }
+
+  // The matches go, and the node that was found stays selected.
+  leave() {
+    this.#clear();
+    byId("canvas").focus();
+  }
+
+  #clear() {
     this.#box.value = "";
     this.#find();
   }
@@ -30,17 +45,27 @@ class Search {
     const query = this.#box.value.trim().toLowerCase();
     const has = (node) => `${node.name} ${node.op}`.toLowerCase().includes(query);
     this.#matches = query ? this.#nodes.filter(has) : [];
-    this.#place = -1;
     const title = `Found ${counted(this.#matches.length, "node")}`;
-    const list = listing(title, this.#matches, (node) => nodeLink(node, this.goTo));
+    const visit = (node) => this.#visit(this.#matches.indexOf(node));
+    const list = listing(title, this.#matches, (node) => nodeLink(node, visit));
     setChildren(byId("matches"), list.length ? list : faint("No node matches."));
     byId("matches").hidden = !query;
+    byId("match-place").textContent = "";
+    this.#place = -1;
   }
 
   #step(direction) {
     const count = this.#matches.length;
-    if (!count) return;
-    this.#place = (Math.max(this.#place + direction, -1) + count) % count;
-    this.goTo(this.#matches[this.#place]);
+    if (count) this.#visit((Math.max(this.#place + direction, -1) + count) % count);
+  }
+
+  #visit(place) {
+    const rows = byId("matches").querySelectorAll("li");
+    rows[this.#place]?.removeAttribute("aria-current");
+    rows[place]?.setAttribute("aria-current", "true");
+    this.#place = place;
+    byId("match-place").textContent = `${place + 1} of ${this.#matches.length}`;
+    this.goTo(this.#matches[place]);
+    rows[place]?.scrollIntoView({ block: "nearest" });
   }
 }
