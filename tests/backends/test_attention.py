@@ -72,6 +72,13 @@ def test_any_spelling_is_one_kernel(compare, use_target, seed):
     assert is_fused(compare(lambda *xs: [FORMS[seed % len(FORMS)](*xs)], arrays))
 
 
+def test_a_causal_mask_takes_no_memory(compare):
+    attend = lambda x: [ow.nn.attention(x, x, x, causal=True)]  # noqa: E731
+    assert is_fused(compare(attend, [normal(2, 32, 8)]))
+    kernels = compare(attend, [normal(2, 400, 8)])
+    assert not any("400, 400" in kernel.result for kernel in kernels)
+
+
 def test_one_program_serves_all_lengths(compare):
     sizes = [(2, 5, 7), (3, 60, 150), (1, 1, 1), (2, 97, 72), (1, 3, 0)]
     calls = [

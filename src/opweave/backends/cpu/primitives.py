@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from opweave import dtypes
 from opweave.core.primitive import Primitive
 from opweave.core.tensor import Tensor
+from opweave.dtypes import Array
 from opweave.ir.dims import Dim
 from opweave.ir.types import TensorType
 from opweave.operations.composites import Formula, Gelu
@@ -16,6 +17,9 @@ class Stored(Primitive):
     """The operand, laid out in memory in the order of its axes."""
 
     def infer(self, x: TensorType) -> TensorType:
+        return x
+
+    def reference(self, x: Array) -> Array:
         return x
 
 
