@@ -20,9 +20,18 @@ PAGES = [
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
     if BLOCK.search(page.read_text("utf-8"))
 ]
+# The last release's examples must run unchanged. Those that the docs still have run there.
+CURRENT = {block for page in PAGES for block in BLOCK.findall(page.read_text("utf-8"))}
+RELEASED = [
+    page
+    for page in sorted((ROOT / "tests" / "fixtures" / "released").glob("*.md"))
+    if not CURRENT.issuperset(BLOCK.findall(page.read_text("utf-8")))
+]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", PAGES + RELEASED, ids=lambda page: "released-" * (page in RELEASED) + page.name
+)
 @mock.patch.dict(REGISTRY)  # A page may register ops.
 def test_the_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

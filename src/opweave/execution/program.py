@@ -164,3 +164,12 @@ def _nested(flat: FastCall, nesting: Nesting) -> FastCall:
         return None if results is None else unflatten((results,) if is_single else results)
 
     return fast_call
+
+
+def __getattr__(name: str) -> Any:
+    """Published examples import `trace_function` from here. A compiled model must not load it."""
+    if name != "trace_function":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from opweave.execution.tracing import trace_function
+
+    return trace_function
