@@ -1,0 +1,183 @@
+"""A Keras model as a named graph, with a node for each call of a layer, and running it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from opweave import dtypes
+from opweave import operations as ops
+from opweave.core.tensor import Tensor
+from opweave.dtypes import DType
+from opweave.errors import FormatError, UnsupportedError
+from opweave.formats.graph import Endpoint, Node
+from opweave.frontends.graph.interpreter import Scope
+from opweave.frontends.keras.call import Call, Run
+from opweave.frontends.keras.records import Arguments, Layer, Reference, leaves, mapped
+from opweave.frontends.keras.registry import Masked, entry_of
+from opweave.frontends.keras.wiring import as_dtype
+from opweave.models.definition import Resources
+
+# Nested models are written out, so a small file could ask for any amount of work.
+MAX_CALLS = 100_000
+
+
+class Use(NamedTuple):
+    """One call of a layer. `arguments` has a `Reference` for each input of its node, in order."""
+
+    layer: Layer
+    arguments: Arguments
+    training: bool | None = None
+
+    @property
+    def only_passes_on(self) -> bool:
+        """The two ends of a nested model are nodes, so that they can be seen and cut at."""
+        return bool(self.layer.body) or self.layer.kind == "InputLayer"
+
+    def problems(self) -> Iterator[str]:
+        for layer in [self.layer] if self.only_passes_on else self.layer.walk():
+            inside = "" if layer is self.layer or not layer.name else f"in {layer.class_name}, "
+            yield from (inside + problem for problem in layer.problems)
+        if not self.only_passes_on and (entry := entry_of(self.layer)):
+            general = ("name",) if self.layer.is_op else ("mask", "training")
+            kwargs = self.arguments.kwargs
+            yield from entry.problems({key: kwargs[key] for key in kwargs if key not in general})
+
+
+class Graph:
+    """Nodes are named "outer/inner" after their layers. A layer's second call ends in "#2"."""
+
+    def __init__(self, model: Layer, prefix: str = "") -> None:
+        assert model.body is not None
+        self.nodes: dict[str, Node] = {}
+        self._add_model(model, prefix, None, None)
+        self.inputs, self.outputs = (
+            {name: _endpoint(model, prefix, reference) for name, reference in ports.items()}
+            for ports in (model.body.inputs, model.body.outputs)
+        )
+
+    def _add_model(
+        self, model: Layer, prefix: str, feeds: Sequence[Any] | None, training: bool | None
+    ) -> None:
+        """`feeds` has, for each input, the endpoints of its tensor and of any explicit mask."""
+        assert model.body is not None
+        starts = [reference.layer for reference in model.body.inputs.values()]
+        if feeds is not None and len(feeds) != len(starts):
+            counts = f"{len(starts)} inputs, but is called with {len(feeds)}"
+            raise FormatError(f"The model {model.name!r} has {counts}.")
+        for key, layer in model.children.items():
+            for number, arguments in enumerate(model.body.calls[key]):
+                name = _endpoint(model, prefix, Reference(key, number)).node
+                mode = arguments.kwargs.get("training")
+                mode = mode if isinstance(mode, bool) else training
+                if layer.kind == "InputLayer":
+                    fed = feeds[starts.index(key)] if feeds and key in starts else ()
+                    self._add(name, Use(layer, arguments), fed)
+                elif layer.body:
+                    self._add_call_of_model(name, Use(layer, arguments, mode), model, prefix)
+                else:
+                    read = _references([arguments.args, arguments.kwargs])
+                    inputs = [_endpoint(model, prefix, reference) for reference in read]
+                    self._add(name, Use(layer, arguments, mode), inputs)
+
+    def _add_call_of_model(self, name: str, use: Use, outer: Layer, prefix: str) -> None:
+        assert use.layer.body is not None
+        tensors, masks = _references(use.arguments.args[:1]), leaves(use.arguments.kwargs.get("mask"))
+        feeds = [
+            [_endpoint(outer, prefix, each) for each in _references([tensor, masks[at : at + 1]])]
+            for at, tensor in enumerate(tensors)
+        ]
+        self._add_model(use.layer, f"{name}/", feeds, use.training)
+        ends = use.layer.body.outputs.values()
+        self._add(name, use, [_endpoint(use.layer, f"{name}/", end) for end in ends])
+
+    def _add(self, name: str, use: Use, inputs: Sequence[Endpoint]) -> None:
+        if len(self.nodes) >= MAX_CALLS:
+            raise UnsupportedError(f"The model calls layers over {MAX_CALLS:,} times.")
+        if name in self.nodes:
+            raise FormatError(f"Two layers are named {name!r}.")
+        layer = use.layer
+        cell = layer.children.get("cell")
+        shown = {**(cell.options if cell and not cell.name else {}), **layer.options}
+        shown.pop("vocabulary", None)
+        op = layer.kind if layer.is_op or not layer.class_name else layer.class_name
+        self.nodes[name] = Node(name, op, tuple(inputs), (), shown | {"_use": use})
+
+
+def use_of(node: Node) -> Use:
+    use: Use = node.attrs["_use"]
+    return use
+
+
+def _references(nest: Any) -> list[Reference]:
+    return [leaf for leaf in leaves(nest) if isinstance(leaf, Reference)]
+
+
+def _endpoint(model: Layer, prefix: str, reference: Reference) -> Endpoint:
+    assert model.body is not None
+    if reference.call >= len(model.body.calls.get(reference.layer, ())):
+        raise FormatError(
+            f"The config reads call {reference.call} of a layer {reference.layer!r}, which the "
+            f"model {model.name!r} does not have."
+        )
+    again = f"#{reference.call + 1}" if reference.call else ""
+    return Endpoint(f"{prefix}{reference.layer}{again}", reference.output)
+
+
+@dataclass(frozen=True, kw_only=True)
+class KerasScope(Scope):
+    """Runs layers, and carries the mask of each tensor beside it."""
+
+    pass_: Run
+    training: bool
+    masks: dict[Endpoint, Tensor | None] = field(default_factory=dict)
+
+    def _lower(self, node: Node, inputs: list[Any]) -> Any:
+        use, masks = use_of(node), [self.masks.get(endpoint) for endpoint in node.inputs]
+        if use.layer.kind == "InputLayer":
+            results = [_entering(use.layer, inputs[0], inputs[1] if inputs[1:] else masks[0])]
+        elif use.layer.body:
+            results = [*map(Masked, inputs, masks)]
+        else:
+            values = iter(inputs)
+            args, kwargs = mapped(
+                lambda leaf: next(values) if isinstance(leaf, Reference) else leaf,
+                [use.arguments.args, use.arguments.kwargs],
+            )
+            training = self.training if use.training is None else use.training
+            by_id = {id(x): mask for x, mask in zip(inputs, masks, strict=True) if mask is not None}
+            results = Call(use.layer, self.pass_, training, masks={**by_id}).apply(*args, **kwargs)
+        self.masks.update({Endpoint(node.name, at): x.mask for at, x in enumerate(results)})
+        return [result.tensor for result in results]
+
+
+def run_graph(
+    nodes: Mapping[str, Node],
+    fed: Sequence[Endpoint],
+    fetches: Sequence[Endpoint],
+    resources: Resources,
+    inputs: Sequence[Tensor],
+    *,
+    training: bool = False,
+) -> list[Tensor]:
+    scope = KerasScope({}, resources, pass_=Run(resources, training, _wrapped), training=training)
+    return scope.run(nodes, dict(zip(fed, inputs, strict=True)), fetches)
+
+
+def _wrapped(call: Call, inputs: list[Tensor], masks: list[Tensor | None]) -> list[Masked]:
+    graph = Graph(call.layer, call.layer.prefix)
+    fed, fetches = list(graph.inputs.values()), list(graph.outputs.values())
+    given = dict(zip(fed, masks, strict=False))
+    scope = KerasScope({}, pass_=call.run, training=call.training, masks=given)
+    results = scope.run(graph.nodes, dict(zip(fed, inputs, strict=True)), fetches)
+    return [Masked(x, scope.masks.get(end)) for x, end in zip(results, fetches, strict=True)]
+
+
+def _entering(layer: Layer, x: Tensor, mask: Tensor | None) -> Masked:
+    """A nested model converts its inputs to the types that it declares."""
+    if layer.class_name and dtypes.string not in (x.dtype, dtype := input_dtype(layer)):
+        x = ops.astype(x, dtype)
+    return Masked(x, mask)
+
+
+def input_dtype(layer: Layer) -> DType:
+    return as_dtype(layer.declared_dtype or "float32")

@@ -1,0 +1,49 @@
+"""Regularisers. Each adds its derivative to a gradient, as it would by being part of the loss."""
+
+from typing import Any
+
+from opweave import operations as ops
+from opweave.core.tensor import Tensor
+from opweave.errors import UnsupportedError
+from opweave.frontends.keras.records import Layer
+
+_KINDS = ("L1", "L2", "L1L2", "L1L2Regularizer", "WeightRegularizer", "ActivityRegularizer")
+
+
+def setting(layer: Layer, weight: str, kind: str) -> Any:
+    """Return the config of a weight's "regularizer" or "constraint", or None."""
+    stem = weight.rpartition("/")[2].removesuffix("_kernel")
+    stems = (stem, "kernel") if stem == "embeddings" else (stem,)
+    return next(filter(None, (layer.learning.get(f"{each}_{kind}") for each in stems)), None)
+
+
+def class_and_options(config: Any) -> tuple[str, dict[str, Any]]:
+    """Keras 1 writes the class's name among its options."""
+    if not isinstance(config, dict):
+        return str(config), {}
+    options = config.get("config", config)
+    name = str(config.get("class_name") or config.get("name"))
+    return (name, options) if isinstance(options, dict) else (str(options), {})
+
+
+def on_weights(layer: Layer, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: _penalised(x, setting(layer, name, "regularizer")) for name, x in weights.items()}
+
+
+def on_activity(layer: Layer, x: Tensor) -> Tensor:
+    """Keras divides this penalty by the number of examples."""
+    config = layer.learning.get("activity_regularizer")
+    if layer.kind == "ActivityRegularization":
+        config = {"class_name": "L1L2", "config": layer.options}
+    return _penalised(x, config, x.type.shape[0] if x.ndim else 1)
+
+
+def _penalised(x: Tensor, config: Any, divisor: Any = 1) -> Tensor:
+    if not config or not ops.may_need_gradient(x):
+        return x
+    name, options = class_and_options(config)
+    if name not in _KINDS:
+        raise UnsupportedError(f"Training with the regulariser {name!r:.60} is not implemented.")
+    l1, l2 = (float(options.get(key) or 0) for key in ("l1", "l2"))
+    sign = ops.astype(x > 0, x.dtype) - ops.astype(x < 0, x.dtype)
+    return ops.with_gradient(x, x, lambda grad: grad + (l1 * sign + 2 * l2 * x) / divisor)
