@@ -12,6 +12,7 @@ _NAMES = {
     "core.variable": "Variable",
     "execution.function": "function",
     "frontends.loading": "load",
+    "frontends.keras.custom": "register_layer",
     "frontends.tensorflow.catalog": "ops register_op",
     "compiled.loading": "load_compiled",
     "compiled.writing": "compile",

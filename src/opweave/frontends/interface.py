@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from opweave.errors import OpweaveError
 from opweave.models.definition import DEFAULT_SIGNATURE as DEFAULT_SIGNATURE
 from opweave.models.definition import Definition
 from opweave.models.specs import TensorSpec
@@ -62,14 +63,28 @@ def _is_tflite(path: Path) -> bool:
     return path.suffix.lower() == ".tflite" and not os.path.isdir(path)
 
 
+def _is_keras(path: Path) -> bool:
+    """A folder is an archive that was not zipped."""
+    if os.path.isdir(path):
+        return all(os.path.isfile(path / name) for name in ("config.json", "model.weights.h5"))
+    return path.suffix.lower() in (".h5", ".hdf5", ".keras", ".json")
+
+
+_KERAS = "opweave.frontends.keras.loader"
 # Each frontend's module, and a cheap test for its files. The first whose test passes is imported.
 FRONTENDS: dict[str, Callable[[Path], bool]] = {
     "opweave.frontends.tflite.loader": _is_tflite,
+    _KERAS: _is_keras,
     "opweave.frontends.tensorflow.loader": lambda path: True,
 }
 
 
-def read_model_file(path: Path, tags: Sequence[str] | None = None) -> ModelFile:
+def read_model_file(
+    path: Path, tags: Sequence[str] | None = None, weights: Path | None = None
+) -> ModelFile:
     module = next(module for module, detect in FRONTENDS.items() if detect(path))
-    file: ModelFile = importlib.import_module(module).File(path, tags)
+    if weights is not None and module != _KERAS:
+        raise OpweaveError(f"Only a Keras model takes a file of weights, and '{path}' is not one.")
+    others = () if weights is None else (weights,)
+    file: ModelFile = importlib.import_module(module).File(path, tags, *others)
     return file

@@ -26,21 +26,23 @@ def load(
     device: str | None = None,
     strict: bool = False,
     floats: bool = False,
+    weights: str | os.PathLike[str] | None = None,
 ) -> Model:
-    """Load a SavedModel folder, a GraphDef or a .tflite file. The first call compiles it.
+    """Load a SavedModel folder, a GraphDef, a .tflite or a Keras file. The first call compiles it.
 
     `signature` and `tags` choose within a SavedModel. `inputs` and `outputs` name the tensors at
     which to cut the graph. `backend` is "native", "numpy" or "pjrt". On a `device`, such as
     "cuda:0", it runs through PJRT, and its variables and results stay there. `strict` turns off the
     rewrites that change the low bits of results. With `floats`, a quantised model takes and returns
-    float32.
+    float32. `weights` is the file of weights for a Keras model's architecture.
     """
     options = Options.chosen(backend, strict, device)
-    if not isinstance(path, str | os.PathLike) or "\0" in os.fspath(path):
-        raise OpweaveError(f"A model is loaded from a path, which {path!r:.60} is not.")
+    for given in (path,) if weights is None else (path, weights):
+        if not isinstance(given, str | os.PathLike) or "\0" in os.fspath(given):
+            raise OpweaveError(f"A model is loaded from a path, which {given!r:.60} is not.")
     choice = Choice(signature, _names("inputs", inputs), _names("outputs", outputs), floats)
     with collector.paused(), files.recording() as read:
-        file = read_model_file(Path(path), _names("tags", tags))
+        file = read_model_file(Path(path), _names("tags", tags), Path(weights) if weights else None)
         definition = file.define(choice)
     assets = map(Path, sorted(definition.resources.get("assets", ())))
     identity = None if USER_SUPPLIED else Identity(read, assets, (file.format, file.tags, choice))

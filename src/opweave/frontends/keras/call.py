@@ -130,7 +130,10 @@ class Call:
         if entry is None or entry.autocast:
             args, kwargs = mapped(self._autocast, (args, kwargs))
         if entry is None:
-            result, keeps_mask = self._apply_custom(args, kwargs), self.layer.custom.supports_masking
+            result, keeps_mask = (
+                self._apply_custom(args, kwargs),
+                self.layer.custom.supports_masking,
+            )
         else:
             result, keeps_mask = self._apply_entry(entry, args, kwargs), entry.keeps_mask
         kept = next(iter(leaves(self.mask)), None) if keeps_mask else None

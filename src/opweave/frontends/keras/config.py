@@ -25,8 +25,15 @@ _WITHOUT_EFFECT = re.compile(
 )
 _LEARNING = re.compile(r".*_(regularizer|constraint)")
 _CHILDREN = ("layer", "backward_layer", "cell", *ACTIVATION_OPTIONS)
-_LOOP_OPTIONS = """return_sequences return_state go_backwards stateful time_major
-    zero_output_for_mask""".split()
+_LOOP_OPTIONS = (
+    "return_sequences",
+    "return_state",
+    "go_backwards",
+    "stateful",
+    "time_major",
+    "zero_output_for_mask",
+    "passes_mask",
+)
 _FUSED_CELLS = re.compile(r"LSTM|GRU|SimpleRNN|ConvLSTM\dD")
 
 
@@ -98,7 +105,9 @@ class _Parser:
             if layer.class_name == "Lambda":
                 layer.options = layer.options.get("arguments") or {}
             layer.problems = [] if layer.custom else [NEEDS_CODE]
-            if layer.problems and (layer.is_op or (is_keras and layer.kind != "Lambda" and "module" in entry)):
+            if layer.problems and (
+                layer.is_op or (is_keras and layer.kind != "Lambda" and "module" in entry)
+            ):
                 layer.problems = ["it is not implemented"]
 
     def _built_in(self, layer: Layer, overriding_names: list[Any], depth: int) -> bool:
@@ -115,7 +124,9 @@ class _Parser:
             entry = entry_of(each)
             assert entry is not None
             each.problems += entry.problems(each.options)
-            each.options = {k: v for k, v in each.options.items() if k in entry.signature.parameters}
+            each.options = {
+                k: v for k, v in each.options.items() if k in entry.signature.parameters
+            }
         return True
 
     def _sort_options(self, layer: Layer, depth: int) -> None:
@@ -172,18 +183,21 @@ class _Parser:
         shapes.append((entry.get("build_config") or {}).get("input_shape"))
         dtype = first.get("input_dtype") or layers[0].declared_dtype.replace("mixed_", "", 1)
         is_mixed = layers[0].declared_dtype.startswith("mixed_")
-        _chain(model, layers, decoded(next(filter(None, shapes), None)), None if is_mixed else dtype)
+        _chain(
+            model, layers, decoded(next(filter(None, shapes), None)), None if is_mixed else dtype
+        )
 
 
 def _set_policy(layer: Layer, policy: Any) -> None:
-    name = policy["config"].get("name", policy["class_name"]) if isinstance(policy, dict) else policy
-    layer.declared_dtype = name or ""
-    if isinstance(policy, dict) and not policy["class_name"].endswith(("Policy", "PolicyV1")):
-        layer.problems.append(f"the dtype policy {policy['class_name']!r} is not implemented")
-    elif isinstance(policy, dict) and "mode" in policy["config"] or "_from_" in layer.declared_dtype:
+    """A quantised layer's policy has a class of its own, or a name such as "int8_from_float32"."""
+    if isinstance(policy, dict):
+        is_plain = policy["class_name"] in ("DTypePolicy", "FloatDTypePolicy", "Policy", "PolicyV1")
+        policy = policy["config"]["name"] if is_plain else f"_from_ {policy['class_name']}"
+    layer.declared_dtype = policy or ""
+    if "_from_" in layer.declared_dtype:
         layer.problems.append("quantised layers are not implemented")
-    elif name and name != "_infer":
-        dtype = as_dtype(name.removeprefix("mixed_"))
+    elif policy and policy != "_infer":
+        dtype = as_dtype(policy.removeprefix("mixed_"))
         layer.dtype = dtype if dtypes.kind(dtype) == "f" else None
 
 
@@ -235,7 +249,14 @@ def _chain(model: Layer, layers: list[Layer], shape: Any, dtype: str | None) -> 
         start.declared_dtype = dtype or "float32"
         layers = [start, *layers]
     inputs = {layers[0].name: Reference(layers[0].name)}
-    _link(model, layers[:1], {layers[0].name: [Arguments([])]}, inputs, inputs[layers[0].name], layers[1:])
+    _link(
+        model,
+        layers[:1],
+        {layers[0].name: [Arguments([])]},
+        inputs,
+        inputs[layers[0].name],
+        layers[1:],
+    )
     return model
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from opweave import dtypes
 from opweave import operations as ops
@@ -12,13 +12,17 @@ from opweave.errors import FormatError, UnsupportedError
 from opweave.formats.graph import Endpoint, Node
 from opweave.frontends.graph.interpreter import Scope
 from opweave.frontends.keras.call import Call, Run
-from opweave.frontends.keras.records import Arguments, Layer, Reference, leaves, mapped
+from opweave.frontends.keras.lost_masks import lost_masks
+from opweave.frontends.keras.records import Arguments, Layer, Reference, leaves, mapped, references
 from opweave.frontends.keras.registry import Masked, entry_of
 from opweave.frontends.keras.wiring import as_dtype
 from opweave.models.definition import Resources
 
 # Nested models are written out, so a small file could ask for any amount of work.
 MAX_CALLS = 100_000
+
+# The inputs of a node, and for each whether its mask comes with it.
+_Feed: TypeAlias = list[tuple[Endpoint, bool]]
 
 
 class Use(NamedTuple):
@@ -27,6 +31,7 @@ class Use(NamedTuple):
     layer: Layer
     arguments: Arguments
     training: bool | None = None
+    masked: tuple[bool, ...] = ()
 
     @property
     def only_passes_on(self) -> bool:
@@ -56,41 +61,38 @@ class Graph:
         )
 
     def _add_model(
-        self, model: Layer, prefix: str, feeds: Sequence[Any] | None, training: bool | None
+        self, model: Layer, prefix: str, feeds: Sequence[_Feed] | None, training: bool | None
     ) -> None:
-        """`feeds` has, for each input, the endpoints of its tensor and of any explicit mask."""
         assert model.body is not None
         starts = [reference.layer for reference in model.body.inputs.values()]
         if feeds is not None and len(feeds) != len(starts):
             counts = f"{len(starts)} inputs, but is called with {len(feeds)}"
             raise FormatError(f"The model {model.name!r} has {counts}.")
+        fed, lost = dict(zip(starts, feeds or (), strict=False)), lost_masks(model)
+
+        def feed(call: Reference, nest: Any) -> _Feed:
+            read = references(nest)
+            return [(_endpoint(model, prefix, each), each not in lost[call]) for each in read]
+
         for key, layer in model.children.items():
             for number, arguments in enumerate(model.body.calls[key]):
-                name = _endpoint(model, prefix, Reference(key, number)).node
-                mode = arguments.kwargs.get("training")
-                mode = mode if isinstance(mode, bool) else training
+                call, mode = Reference(key, number), arguments.kwargs.get("training")
+                name = _endpoint(model, prefix, call).node
+                use = Use(layer, arguments, mode if isinstance(mode, bool) else training)
                 if layer.kind == "InputLayer":
-                    fed = feeds[starts.index(key)] if feeds and key in starts else ()
-                    self._add(name, Use(layer, arguments), fed)
+                    self._add(name, use, fed.get(key, []))
                 elif layer.body:
-                    self._add_call_of_model(name, Use(layer, arguments, mode), model, prefix)
+                    # Each input goes in with the mask that the call names for it, if any.
+                    masks = leaves(arguments.kwargs.get("mask"))
+                    pairs = enumerate(references(arguments.args[:1]))
+                    inputs = [feed(call, [tensor, masks[at : at + 1]]) for at, tensor in pairs]
+                    self._add_model(layer, f"{name}/", inputs, use.training)
+                    ends = layer.body.outputs.values()
+                    self._add(name, use, [(_endpoint(layer, f"{name}/", e), True) for e in ends])
                 else:
-                    read = _references([arguments.args, arguments.kwargs])
-                    inputs = [_endpoint(model, prefix, reference) for reference in read]
-                    self._add(name, Use(layer, arguments, mode), inputs)
+                    self._add(name, use, feed(call, [arguments.args, arguments.kwargs]))
 
-    def _add_call_of_model(self, name: str, use: Use, outer: Layer, prefix: str) -> None:
-        assert use.layer.body is not None
-        tensors, masks = _references(use.arguments.args[:1]), leaves(use.arguments.kwargs.get("mask"))
-        feeds = [
-            [_endpoint(outer, prefix, each) for each in _references([tensor, masks[at : at + 1]])]
-            for at, tensor in enumerate(tensors)
-        ]
-        self._add_model(use.layer, f"{name}/", feeds, use.training)
-        ends = use.layer.body.outputs.values()
-        self._add(name, use, [_endpoint(use.layer, f"{name}/", end) for end in ends])
-
-    def _add(self, name: str, use: Use, inputs: Sequence[Endpoint]) -> None:
+    def _add(self, name: str, use: Use, feed: _Feed) -> None:
         if len(self.nodes) >= MAX_CALLS:
             raise UnsupportedError(f"The model calls layers over {MAX_CALLS:,} times.")
         if name in self.nodes:
@@ -100,16 +102,13 @@ class Graph:
         shown = {**(cell.options if cell and not cell.name else {}), **layer.options}
         shown.pop("vocabulary", None)
         op = layer.kind if layer.is_op or not layer.class_name else layer.class_name
-        self.nodes[name] = Node(name, op, tuple(inputs), (), shown | {"_use": use})
+        use = use._replace(masked=tuple(has_mask for _, has_mask in feed))
+        self.nodes[name] = Node(name, op, tuple(end for end, _ in feed), (), shown | {"_use": use})
 
 
 def use_of(node: Node) -> Use:
     use: Use = node.attrs["_use"]
     return use
-
-
-def _references(nest: Any) -> list[Reference]:
-    return [leaf for leaf in leaves(nest) if isinstance(leaf, Reference)]
 
 
 def _endpoint(model: Layer, prefix: str, reference: Reference) -> Endpoint:
@@ -132,7 +131,9 @@ class KerasScope(Scope):
     masks: dict[Endpoint, Tensor | None] = field(default_factory=dict)
 
     def _lower(self, node: Node, inputs: list[Any]) -> Any:
-        use, masks = use_of(node), [self.masks.get(endpoint) for endpoint in node.inputs]
+        use = use_of(node)
+        pairs = zip(node.inputs, use.masked, strict=True)
+        masks = [self.masks.get(endpoint) if has_mask else None for endpoint, has_mask in pairs]
         if use.layer.kind == "InputLayer":
             results = [_entering(use.layer, inputs[0], inputs[1] if inputs[1:] else masks[0])]
         elif use.layer.body:

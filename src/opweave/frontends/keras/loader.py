@@ -122,7 +122,9 @@ class File(ModelFile):
         if name in ports:
             return ports[name]
         end = Endpoint(name) if name in nodes else parse_endpoint(name)
-        found = [end.node] if end.node in nodes else [n for n in nodes if n.endswith(f"/{end.node}")]
+        found = (
+            [end.node] if end.node in nodes else [n for n in nodes if n.endswith(f"/{end.node}")]
+        )
         if len(found) != 1:
             problem = "several layers" if found else "no layer"
             raise OpweaveError(f"The model has {problem} {name!r}.{suggest(name, found or nodes)}")

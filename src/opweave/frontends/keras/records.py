@@ -91,3 +91,7 @@ def leaves(nest: Any) -> list[Any]:
     found: list[Any] = []
     mapped(found.append, nest)
     return found
+
+
+def references(nest: Any) -> list[Reference]:
+    return [leaf for leaf in leaves(nest) if isinstance(leaf, Reference)]

@@ -55,7 +55,9 @@ class Entry:
         return any(each.kind is each.VAR_KEYWORD for each in self.signature.parameters.values())
 
     def weight_names(self, options: Mapping[str, Any]) -> list[str]:
-        full = {name: each.default for name, each in self.signature.parameters.items()} | {**options}
+        full = {name: each.default for name, each in self.signature.parameters.items()} | {
+            **options
+        }
         return [
             name
             for name, when in self.weights.items()

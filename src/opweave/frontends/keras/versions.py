@@ -86,6 +86,7 @@ _KERAS_1_OPTIONS = {
 _KERAS_1_MERGES = {"sum": "Add", "mul": "Multiply", "ave": "Average", "max": "Maximum"}
 _MERGES = (*_KERAS_1_MERGES.values(), "Minimum", "Subtract", "Concatenate")
 _ATTENTIONS = ("Attention", "AdditiveAttention", "MultiHeadAttention", "GroupedQueryAttention")
+_OVER_STEPS = re.compile(r"(Simple)?RNN|LSTM|GRU|ConvLSTM\dD|Bidirectional|TimeDistributed")
 _CONVOLUTION = re.compile(r"(Separable|Depthwise)?Conv(LSTM)?\dD(Transpose)?")
 
 
@@ -101,12 +102,12 @@ def upgrade(layer: Layer, writer: Writer) -> None:
     kind, options = layer.kind, layer.options
     if kind == "LeakyReLU" and "alpha" in options:
         options["negative_slope"] = options.pop("alpha")
-    if kind == "TimeDistributed":
-        options["passes_mask"] = writer.version < (3, 16)
+    if writer.version >= (3, 16) and _OVER_STEPS.fullmatch(kind):
+        options["passes_mask"] = False
     if writer.major < 3:
         _from_keras_2(layer)
     elif kind == "MultiHeadAttention":
-        options["takes_masks_away"] = writer.version >= (3, 16)
+        options["takes_masks_away"] = writer.version >= (3, 8)
     if kind == "Bidirectional":
         options["zeroes_masked_steps"] = writer.major > 1
 

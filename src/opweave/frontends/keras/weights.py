@@ -132,7 +132,9 @@ class _ByOrder:
                 )
             layer.weights.setdefault(name, path)
         for layer in outer.walk():
-            layer.weights = {name: layer.weights[name] for name in _declared(layer) if name in layer.weights} or layer.weights
+            layer.weights = {
+                name: layer.weights[name] for name in _declared(layer) if name in layer.weights
+            } or layer.weights
 
     def _bind_opaque(self, layer: Layer, paths: list[str]) -> None:
         if layer.kind in _LOOKUPS and not layer.custom:
@@ -143,7 +145,9 @@ class _ByOrder:
             return
         for path in paths:
             name = re.sub(r":\d+$", "", path).rpartition(f"/{layer.name}/")[2]
-            layer.weights[name if name not in layer.weights else f"{name}#{len(layer.weights)}"] = path
+            layer.weights[name if name not in layer.weights else f"{name}#{len(layer.weights)}"] = (
+                path
+            )
 
     def _split(self, layer: Layer) -> tuple[list[Slot], list[Slot]]:
         """Return what Keras calls the layer's trainable and non-trainable weights."""
@@ -246,7 +250,9 @@ class _ByPlace:
         return any(f"/{folder}/" in path for path in (*self._paths, *self._file.members))
 
     def _bind_vocabulary(self, layer: Layer, place: str) -> None:
-        members = {n.replace("_layer_checkpoint_dependencies", "layers"): n for n in self._file.members}
+        members = {
+            n.replace("_layer_checkpoint_dependencies", "layers"): n for n in self._file.members
+        }
         text = self._file.members.get(members.get(f"assets/{place}vocabulary.txt", ""))
         idf = self._file.weights.arrays.get(self._paths.get(f"{place}vars/idf_weights", ""))
         _with_vocabulary(layer, text and re.split(rb"\r?\n", text.rstrip(b"\r\n")), idf)

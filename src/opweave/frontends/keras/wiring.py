@@ -61,7 +61,9 @@ def functional_body(config: Mapping[str, Any], layers: Mapping[str, Layer]) -> B
         or [Arguments([])] * (layers[name].kind == "InputLayer")
         for name in layers
     }
-    ports = [_with_references(decoded(config[k]), layers) for k in ("input_layers", "output_layers")]
+    ports = [
+        _with_references(decoded(config[k]), layers) for k in ("input_layers", "output_layers")
+    ]
 
     # A nested model's own making may count as its call 0. Each call that is listed has a reader,
     # so the lowest number in use tells. Keras 3 counts in one way in ports, and another in calls.

@@ -4,12 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from opweave import dtypes, nn
+from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.frontends.graph.registry import F
 from opweave.frontends.keras.call import Call
 from opweave.frontends.keras.registry import ACTIVATIONS, Activation, layer, op, tensorflow_op
+from opweave.namespace import nn
 from opweave.namespace.ordering import sort
 
 

@@ -7,7 +7,7 @@ import string
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from opweave import dtypes, nn
+from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.frontends.keras.call import Call
@@ -17,6 +17,7 @@ from opweave.frontends.keras.records import leaves
 from opweave.frontends.keras.registry import Masked, Presence, layer, tensorflow_op
 from opweave.ir import dims
 from opweave.ir.dims import Dim
+from opweave.namespace import nn
 
 
 def _projections(*names: str) -> dict[str, Presence]:
@@ -50,8 +51,13 @@ def _all_of(masks: Sequence[Tensor | None]) -> Tensor | None:
     return functools.reduce(operator.and_, present) if present else None
 
 
-@layer("MultiHeadAttention", weights=_projections("query", "key", "gate", "value", "attention_output"))
-@layer("GroupedQueryAttention", weights=_projections("query", "key", "gate", "value", "attention_output"))
+@layer(
+    "MultiHeadAttention", weights=_projections("query", "key", "gate", "value", "attention_output")
+)
+@layer(
+    "GroupedQueryAttention",
+    weights=_projections("query", "key", "gate", "value", "attention_output"),
+)
 def multi_head_attention(
     query: Tensor,
     value: Tensor,

@@ -64,7 +64,9 @@ def mel_spectrogram(
     power = ops.square(ops.real(spectra)) + ops.square(ops.imag(spectra))
     power = power if mag_exp == 2 else power ** (mag_exp / 2)
     band = sampling_rate, min_freq, max_freq or sampling_rate // 2
-    mels = power @ ops.asarray(_mel_filters(fft_length // 2 + 1, num_mel_bins, *band), dtype=x.dtype)
+    mels = power @ ops.asarray(
+        _mel_filters(fft_length // 2 + 1, num_mel_bins, *band), dtype=x.dtype
+    )
     if power_to_db:
         reference = math.log(max(abs(ref_power), min_power))
         mels = (ops.log(ops.maximum(mels, min_power)) - reference) * (10 / math.log(10))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-from opweave import dtypes, random
+from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.errors import UnsupportedError
@@ -12,14 +12,35 @@ from opweave.frontends.keras.call import Call
 from opweave.frontends.keras.layers.images import cropped_to_ratio, resized
 from opweave.frontends.keras.layers.layout import any_data_format
 from opweave.frontends.keras.registry import layer, tensorflow_op
+from opweave.namespace import random
 
 FillMode: TypeAlias = Literal["reflect", "wrap", "constant", "nearest"]
 Sampling: TypeAlias = Literal["bilinear", "nearest"]
 
-_ONLY_FOR_INFERENCE = """AugMix CutMix Equalization MixUp Mosaic RandAugment RandomColorDegeneration
-    RandomColorJitter RandomElasticTransform RandomErasing RandomGaussianBlur RandomGrayscale
-    RandomHeight RandomHue RandomInvert RandomPerspective RandomPosterization RandomSaturation
-    RandomSharpness RandomShear RandomWidth Solarization""".split()
+_ONLY_FOR_INFERENCE = [
+    "AugMix",
+    "CutMix",
+    "Equalization",
+    "MixUp",
+    "Mosaic",
+    "RandAugment",
+    "RandomColorDegeneration",
+    "RandomColorJitter",
+    "RandomElasticTransform",
+    "RandomErasing",
+    "RandomGaussianBlur",
+    "RandomGrayscale",
+    "RandomHeight",
+    "RandomHue",
+    "RandomInvert",
+    "RandomPerspective",
+    "RandomPosterization",
+    "RandomSaturation",
+    "RandomSharpness",
+    "RandomShear",
+    "RandomWidth",
+    "Solarization",
+]
 
 
 @layer(*_ONLY_FOR_INFERENCE)
@@ -111,7 +132,9 @@ def _warped(
     size, fill = ops.from_dims([rows, columns], dtypes.int32), ops.asarray(float(fill_value))
     options = {"interpolation": interpolation.upper(), "fill_mode": fill_mode.upper()}
     transforms = ops.stack(columns_, axis=1)
-    result: Tensor = tensorflow_op("ImageProjectiveTransformV3", x, transforms, size, fill, **options)
+    result: Tensor = tensorflow_op(
+        "ImageProjectiveTransformV3", x, transforms, size, fill, **options
+    )
     return result
 
 

@@ -24,9 +24,13 @@ def encoded(ids: Tensor, mode: str, depth: int, dtype: DType, weights: Any = Non
     if mode == "one_hot":
         ids = ids[..., 0] if ids.ndim > 1 and ids.type.shape[-1] == 1 else ids
         return ops.astype(ids[..., None] == ops.iota(depth), dtype)
-    counts = ops.broadcast_to(ops.asarray(1 if weights is None else weights, dtype=dtype), ids.type.shape)
+    counts = ops.broadcast_to(
+        ops.asarray(1 if weights is None else weights, dtype=dtype), ids.type.shape
+    )
     # The axis after the batch is the one that is counted over.
-    ids, counts = (ops.moveaxis(x, 1, -1) if x.ndim > 1 else ops.reshape(x, [-1]) for x in (ids, counts))
+    ids, counts = (
+        ops.moveaxis(x, 1, -1) if x.ndim > 1 else ops.reshape(x, [-1]) for x in (ids, counts)
+    )
     outer = ids.type.shape[:-1]
     rows = dims.product(outer)
     starts = ops.reshape(ops.iota(rows) * depth, [*outer, 1])
@@ -71,7 +75,9 @@ def category_encoding(
 ) -> Tensor:
     if checks_range:
         ids = ops.astype(ids, dtypes.int64)
-        ops.check((ids >= 0) & (ids < num_tokens), f"{{}} is not one of {num_tokens:d} tokens.", ids)
+        ops.check(
+            (ids >= 0) & (ids < num_tokens), f"{{}} is not one of {num_tokens:d} tokens.", ids
+        )
     return encoded(ids, output_mode, num_tokens, _declared(call, dtypes.float32), count_weights)
 
 

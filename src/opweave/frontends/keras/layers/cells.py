@@ -21,7 +21,7 @@ Step: TypeAlias = Callable[[list[Tensor], Tensor], list[Tensor]]
 
 
 class Cell(NamedTuple):
-    """`step` maps the states and one row of `inputs` to the next states. The first is the output."""
+    """`step` maps the states and a row of `inputs` to the next states. The first is the output."""
 
     inputs: Tensor
     state_shapes: list[Shape]

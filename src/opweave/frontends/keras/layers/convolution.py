@@ -88,7 +88,9 @@ def separable_conv(
     x = _in_format(call.floats(x), data_format)
     result = convolve_depthwise(x, kernel, strides, padding, dilation_rate)
     if "pointwise_kernel" in call.weights:
-        result = convolve(result, call.weight("pointwise_kernel", *[1] * len(window), None, filters))
+        result = convolve(
+            result, call.weight("pointwise_kernel", *[1] * len(window), None, filters)
+        )
     return _finished(result, call, activation, data_format)
 
 

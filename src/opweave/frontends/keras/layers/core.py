@@ -149,7 +149,7 @@ def masking(x: Tensor, *, mask_value: Any = 0.0) -> Masked:
 
 
 @layer("TimeDistributed", autocast=False)
-def time_distributed(x: Any, *, call: Call, passes_mask: bool) -> list[Masked]:
+def time_distributed(x: Any, *, call: Call, passes_mask: bool = True) -> list[Masked]:
     """Apply the layer to the steps of all examples as one batch."""
     batch, steps = leaves(x)[0].type.shape[:2]
 

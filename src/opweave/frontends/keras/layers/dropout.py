@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 from opweave import operations as ops
-from opweave import random
 from opweave.core.tensor import Tensor
 from opweave.frontends.keras.call import Call
 from opweave.frontends.keras.registry import DataFormat, layer
+from opweave.namespace import random
 
 # The value to which SELU falls.
 _SELU_LIMIT = -1.6732632423543772 * 1.0507009873554805
@@ -30,7 +30,12 @@ def dropout(x: Tensor, *, call: Call, rate: float, noise_shape: Any = None) -> T
 
 @layer("SpatialDropout{}", keeps_mask=True)
 def spatial_dropout(
-    x: Tensor, *, call: Call, rate: float, data_format: DataFormat | None = None, noise_shape: Any = None
+    x: Tensor,
+    *,
+    call: Call,
+    rate: float,
+    data_format: DataFormat | None = None,
+    noise_shape: Any = None,
 ) -> Tensor:
     space = [1] * (x.ndim - 2)
     shape = [None, None, *space] if data_format == "channels_first" else [None, *space, None]

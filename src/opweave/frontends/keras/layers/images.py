@@ -15,7 +15,11 @@ from opweave.ir.dims import Dim
 Interpolation: TypeAlias = Literal[
     "nearest", "bilinear", "bicubic", "area", "lanczos3", "lanczos5", "gaussian", "mitchellcubic"
 ]
-_OPS = {"nearest": "ResizeNearestNeighbor", "bilinear": "ResizeBilinear", "bicubic": "ResizeBicubic"}
+_OPS = {
+    "nearest": "ResizeNearestNeighbor",
+    "bilinear": "ResizeBilinear",
+    "bicubic": "ResizeBicubic",
+}
 _KERNELS = {"bilinear": "triangle", "bicubic": "keyscubic"}
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from opweave import dtypes, nn
+from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import DType
@@ -15,8 +15,16 @@ from opweave.frontends.keras.layers.normalization import EPSILON, unit_length
 from opweave.frontends.keras.records import mapped
 from opweave.frontends.keras.registry import op, tensorflow_op
 from opweave.frontends.keras.wiring import as_dtype
-from opweave.namespace import creation, elementwise, indexing, linalg, manipulation, ordering
-from opweave.namespace import statistics
+from opweave.namespace import (
+    creation,
+    elementwise,
+    indexing,
+    linalg,
+    manipulation,
+    nn,
+    ordering,
+    statistics,
+)
 
 
 def alike(*values: Any) -> list[Tensor]:
@@ -51,7 +59,9 @@ def _cast(x: Tensor, dtype: str | None) -> Tensor:
     return x if dtype is None else ops.astype(x, as_dtype(dtype))
 
 
-def _unary(function: Callable[[Tensor], Tensor], convert: Callable[[Any], Tensor], x: Any) -> Tensor:
+def _unary(
+    function: Callable[[Tensor], Tensor], convert: Callable[[Any], Tensor], x: Any
+) -> Tensor:
     return function(convert(x))
 
 
@@ -102,7 +112,11 @@ op("Cast ConvertToTensor tf.cast tf.convert_to_tensor")(
     lambda x, dtype=None, sparse=None, ragged=None: _cast(ops.asarray(x), dtype)
 )
 op("Clip")(lambda x, x_min, x_max: ops.clip(*alike(x, x_min, x_max)))
-op("Round")(lambda x, decimals=0: elementwise.round(x * 10**decimals) / 10**decimals if decimals else elementwise.round(x))
+op("Round")(
+    lambda x, decimals=0: (
+        elementwise.round(x * 10**decimals) / 10**decimals if decimals else elementwise.round(x)
+    )
+)
 op("OnesLike tf.ones_like")(lambda x, dtype=None: _cast(creation.ones_like(x), dtype))
 op("ZerosLike tf.zeros_like")(lambda x, dtype=None: _cast(creation.zeros_like(x), dtype))
 op("Tril")(lambda x, k=0: creation.tril(x, k=k))
@@ -172,7 +186,9 @@ def argsort(x: Tensor, axis: int | None = -1) -> Tensor:
 
 
 @op("TopK tf.math.top_k")
-def top_k(x: Tensor, k: Any = 1, sorted: bool = True, is_stable: bool = True, index_type: str = "int32") -> list[Tensor]:
+def top_k(
+    x: Tensor, k: Any = 1, sorted: bool = True, is_stable: bool = True, index_type: str = "int32"
+) -> list[Tensor]:
     values, places = tensorflow_op("TopKV2", x, ops.asarray(k, dtype=dtypes.int32))
     return [values, _cast(places, index_type)]
 
@@ -204,9 +220,13 @@ op("BroadcastTo tf.broadcast_to")(lambda x, shape: ops.broadcast_to(ops.asarray(
 op("Transpose")(lambda x, axes=None: ops.permute_dims(x, axes or range(x.ndim)[::-1]))
 op("Moveaxis")(lambda x, source, destination: manipulation.moveaxis(x, source, destination))
 op("Flip tf.reverse")(lambda x, axis=None: ops.flip(x, axis=axis))
-op("Roll tf.roll")(lambda x, shift, axis=None: manipulation.roll(x, _tupled(shift), axis=_tupled(axis)))
+op("Roll tf.roll")(
+    lambda x, shift, axis=None: manipulation.roll(x, _tupled(shift), axis=_tupled(axis))
+)
 op("Tile")(lambda x, repeats: manipulation.tile(x, tuple(_listed(sizes(repeats)))))
-op("Repeat tf.repeat")(lambda x, repeats, axis=None: manipulation.repeat(x, _counts(repeats), axis=axis))
+op("Repeat tf.repeat")(
+    lambda x, repeats, axis=None: manipulation.repeat(x, _counts(repeats), axis=axis)
+)
 op("Concatenate tf.concat")(lambda xs, axis=0: ops.concat(alike(*xs), axis=axis))
 op("Stack tf.stack")(lambda xs, axis=0: ops.stack(alike(*xs), axis=axis))
 op("Unstack tf.unstack")(lambda x, num=None, axis=0: [*manipulation.unstack(x, axis=axis)])
@@ -235,7 +255,9 @@ def swap_axes(x: Tensor, axis1: int, axis2: int) -> Tensor:
 @op("ExpandDims tf.expand_dims")
 def expand_dims(x: Any, axis: Any) -> Tensor:
     x = ops.asarray(x)
-    return functools.reduce(ops.expand_dims, sorted(ops.normalize_axes(axis, x.ndim + len(_listed(axis)))), x)
+    return functools.reduce(
+        ops.expand_dims, sorted(ops.normalize_axes(axis, x.ndim + len(_listed(axis)))), x
+    )
 
 
 @op("Squeeze tf.squeeze")
@@ -266,7 +288,9 @@ def pad(
     constant_values: Any = None,
     *,
     pad_width: Any,
-    mode: Literal["constant", "reflect", "symmetric", "CONSTANT", "REFLECT", "SYMMETRIC"] = "constant",
+    mode: Literal[
+        "constant", "reflect", "symmetric", "CONSTANT", "REFLECT", "SYMMETRIC"
+    ] = "constant",
 ) -> Tensor:
     widths = sizes(pad_width)
     widths = widths * x.ndim if len(widths) == 1 else widths
@@ -303,14 +327,20 @@ def dot(x: Any, y: Any) -> Tensor:
 
 @op("OneHot")
 def one_hot(
-    x: Tensor, num_classes: int, axis: int = -1, dtype: str | None = None, sparse: Literal[False] = False
+    x: Tensor,
+    num_classes: int,
+    axis: int = -1,
+    dtype: str | None = None,
+    sparse: Literal[False] = False,
 ) -> Tensor:
     hits = nn.one_hot(ops.astype(x, dtypes.int64), num_classes, dtype=as_dtype(dtype or "float32"))
     return ops.moveaxis(hits, -1, axis)
 
 
 @op("Normalize")
-def normalize(x: Tensor, axis: Any = -1, order: Literal[2] = 2, epsilon: float | None = None) -> Tensor:
+def normalize(
+    x: Tensor, axis: Any = -1, order: Literal[2] = 2, epsilon: float | None = None
+) -> Tensor:
     return unit_length(x, axis, (epsilon or EPSILON) ** 2)
 
 

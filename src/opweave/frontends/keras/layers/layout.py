@@ -37,7 +37,9 @@ def any_data_format(function: F) -> F:
 def per_axis(value: Any, rank: int, convert: Callable[[Any], Any] = int) -> list[Any]:
     values = list(value) if isinstance(value, list | tuple) else [value] * rank
     if len(values) != rank:
-        raise ShapeError(f"The option {value!r:.60} does not fit an input with {rank} spatial axes.")
+        raise ShapeError(
+            f"The option {value!r:.60} does not fit an input with {rank} spatial axes."
+        )
     return [convert(each) for each in values]
 
 

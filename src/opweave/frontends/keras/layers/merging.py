@@ -79,7 +79,9 @@ def _skipping(
         pairs = zip(tensors, given, strict=True)
         factors = [x if mask is None else ops.where(mask[..., None], x, 1) for x, mask in pairs]
         product = functools.reduce(combine, factors)
-        return Masked(product if joined is None else ops.where(joined[..., None], product, 0), joined)
+        return Masked(
+            product if joined is None else ops.where(joined[..., None], product, 0), joined
+        )
     result, seen = tensors[0], given[0]
     for x, mask in zip(tensors[1:], given[1:], strict=True):
         x = x if mask is None else ops.where(mask[..., None], x, result)
@@ -105,11 +107,15 @@ def concatenate(inputs: Any, *, call: Call, axis: int = -1, masks: Rule = "any")
         else (mask[..., None] if mask.ndim < x.ndim else mask)
         for x, mask in zip(tensors, given, strict=True)
     ]
-    return Masked(result, (ops.all if masks == "all" else ops.any)(ops.concat(columns, axis=axis), -1))
+    return Masked(
+        result, (ops.all if masks == "all" else ops.any)(ops.concat(columns, axis=axis), -1)
+    )
 
 
 @layer("Dot")
-def dot(pair: Any, *, call: Call, axes: Any, normalize: bool = False, least_square: float = 1e-14) -> Tensor:
+def dot(
+    pair: Any, *, call: Call, axes: Any, normalize: bool = False, least_square: float = 1e-14
+) -> Tensor:
     """The result has the batch, the other axes of the first input, and those of the second."""
     x, y = _alike(pair, call)
     first, second = (axes, axes) if isinstance(axes, int) else axes

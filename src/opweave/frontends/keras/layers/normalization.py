@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from opweave import dtypes, nn
+from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.errors import UnsupportedError
 from opweave.frontends.keras.call import Call
 from opweave.frontends.keras.registry import Masked, layer
 from opweave.ir import dims
+from opweave.namespace import nn
 
 EPSILON = 1e-7  # keras.backend.epsilon()
 _SCALE_AND_OFFSET = {"gamma": "scale", "beta": "center"}

@@ -67,6 +67,7 @@ def rnn(
     stateful: bool = False,
     time_major: bool = False,
     zero_output_for_mask: bool = False,
+    passes_mask: bool = True,
     num_constants: Literal[0] = 0,
 ) -> list[Masked]:
     """Backwards, the outputs come in the order in which they are made."""
@@ -101,7 +102,7 @@ def rnn(
     if return_sequences and not time_major:
         x = ops.moveaxis(x, 0, 1)
     rest = [Masked(state, None) for state in states if return_state]
-    return [Masked(x, mask if return_sequences else None), *rest]
+    return [Masked(x, mask if return_sequences and passes_mask else None), *rest]
 
 
 def _state(call: Call, name: str, shape: Any, dtype: Any) -> Any:
@@ -117,6 +118,7 @@ def bidirectional(
     *,
     call: Call,
     merge_mode: Literal["concat", "sum", "mul", "ave", None] = "concat",
+    passes_mask: bool = True,
     num_constants: Literal[0] = 0,
 ) -> list[Masked]:
     x, states, mask = _split_inputs(inputs, initial_state, call)
@@ -137,4 +139,5 @@ def bidirectional(
             outputs = [a * b]
         case _:
             outputs = [a, b]
-    return [*(Masked(output, ahead.mask) for output in outputs), *ahead_states, *back_states]
+    mask = ahead.mask if passes_mask else None
+    return [*(Masked(output, mask) for output in outputs), *ahead_states, *back_states]

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from google.protobuf import json_format
 
-from opweave import dtypes, nn
+from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.errors import FormatError, UnsupportedError
@@ -20,6 +20,7 @@ from opweave.frontends.keras.layers.normalization import unit_length
 from opweave.frontends.keras.records import leaves
 from opweave.frontends.keras.registry import OPS, layer, op, tensorflow_op
 from opweave.frontends.keras.wiring import as_dtype
+from opweave.namespace import nn
 
 _SAME_AS = {
     "__operators__.add": "Add",
@@ -97,7 +98,10 @@ def cumsum(x: Tensor, axis: int = 0, exclusive: bool = False, reverse: bool = Fa
 
 @op("tf.norm")
 def norm(
-    x: Tensor, ord: Literal["euclidean", 1, 2] = "euclidean", axis: int | None = None, keepdims: Any = None
+    x: Tensor,
+    ord: Literal["euclidean", 1, 2] = "euclidean",
+    axis: int | None = None,
+    keepdims: Any = None,
 ) -> Tensor:
     if ord != "euclidean" and isinstance(axis, list):
         raise UnsupportedError("Norms of matrices are not implemented.")
@@ -116,7 +120,12 @@ def split(x: Tensor, num_or_size_splits: Any, axis: int = 0, num: int | None = N
 
 @op("tf.one_hot")
 def one_hot(
-    x: Tensor, depth: int, on_value: Any = None, off_value: Any = None, axis: Any = None, dtype: Any = None
+    x: Tensor,
+    depth: int,
+    on_value: Any = None,
+    off_value: Any = None,
+    axis: Any = None,
+    dtype: Any = None,
 ) -> Tensor:
     given = off_value if on_value is None else on_value
     dtype = dtype or {int: "int32", bool: "bool"}.get(type(given), "float32")
