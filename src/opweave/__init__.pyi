@@ -12,6 +12,7 @@ from opweave.core.tensor import Tensor as Tensor
 from opweave.core.variable import Variable as Variable
 from opweave.execution.function import function as function
 from opweave.frontends.loading import load as load
+from opweave.frontends.keras.custom import register_layer as register_layer
 from opweave.frontends.tensorflow.catalog import ops as ops, register_op as register_op
 from opweave.compiled.loading import load_compiled as load_compiled
 from opweave.compiled.writing import compile as compile

@@ -41,6 +41,7 @@ def bench(
     device: options.Device = None,
     strict: options.Strict = False,
     floats: options.Floats = False,
+    weights: options.Weights = None,
 ) -> None:
     """Time a model and each of its kernels. Without input files, the inputs are random."""
     start = time.perf_counter()
@@ -49,6 +50,7 @@ def bench(
         compiled,
         signature,
         tags=tags,
+        weights=weights,
         inputs=feeds,
         outputs=fetches,
         backend=backend,

@@ -43,14 +43,15 @@ def compile(
     fetches: options.Fetches = None,
     strict: options.Strict = False,
     floats: options.Floats = False,
+    weights: options.Weights = None,
 ) -> None:
     """Compile a model ahead of time, to a file for --compiled or to a C library."""
     if output.exists() and path.exists() and output.samefile(path):
         raise OpweaveError(f"'{output}' is the model itself. Write to another path.")
-    choices: dict[str, Any] = {"tags": tags, "strict": strict, "floats": floats}
+    choices: dict[str, Any] = {"tags": tags, "weights": weights, "strict": strict, "floats": floats}
     names: list[str | None] = [signature]
     if not (signature or feeds or fetches or library):
-        found = read_model_file(path, tags).signatures
+        found = read_model_file(path, tags, weights).signatures
         names = [*sorted(found, key=lambda each: each != DEFAULT_SIGNATURE)] or names
     model = ow.load(path, signature=names[0], inputs=feeds, outputs=fetches, **choices)
     examples = [read_inputs([os.fspath(each)], model.inputs) for each in example or ()]

@@ -28,9 +28,10 @@ def inspect(
     nodes: Annotated[
         bool, Option("--nodes", help="List the nodes, by the names that --feed and --fetch take.")
     ] = False,
+    weights: options.Weights = None,
 ) -> None:
     """Show a model's signatures, parameters and ops, and every op that is not supported."""
-    file, names = read_model_file(path, tags), [signature]
+    file, names = read_model_file(path, tags, weights), [signature]
     if nodes:
         _list_nodes(file, Choice(signature, feeds, fetches), as_json)
         return

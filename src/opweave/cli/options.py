@@ -8,6 +8,7 @@ from typer import Argument, BadParameter, Option
 import opweave as ow
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A Keras, TensorFlow or TFLite model.")]
+Weights = Annotated[Path | None, Option(metavar="FILE", help="Weights for a Keras architecture.")]
 InputFiles = Annotated[
     list[str] | None,
     Argument(metavar="[NAME=]FILE", help="Inputs: .npy, .npz, JSON, an image or WAV; - is stdin."),

@@ -42,6 +42,7 @@ def run(
     device: options.Device = None,
     strict: options.Strict = False,
     floats: options.Floats = False,
+    weights: options.Weights = None,
 ) -> None:
     """Run a model on inputs from files, or on each of several photos or sounds, or a folder."""
     if stablehlo and (output or as_json or check):
@@ -62,6 +63,7 @@ def run(
         compiled,
         signature,
         tags=tags,
+        weights=weights,
         inputs=feeds,
         outputs=fetches,
         backend=backend,

@@ -35,6 +35,7 @@ def view(
     fetches: options.Fetches = None,
     backend: options.Backend = "native",
     strict: options.Strict = False,
+    weights: options.Weights = None,
 ) -> None:
     """Draw a model's graph in a web page. Without input files, it is timed on random inputs."""
     from opweave.viewer import describe, file_page, local
@@ -45,6 +46,7 @@ def view(
         path,
         signature=signature,
         tags=tags,
+        weights=weights,
         inputs=feeds,
         outputs=fetches,
         backend=backend,

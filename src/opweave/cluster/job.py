@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from opweave.cluster import arrays
 from opweave.errors import OpweaveError, suggest
+from opweave.formats import keras
 from opweave.frontends.loading import load
 from opweave.media.inputs import Preparation, is_media
 from opweave.media.labels import Labels
@@ -138,14 +139,16 @@ def _model_file(where: Any, signature: str | None = None) -> ModelFile:
 
 
 def _digests(model: Path) -> dict[str, str]:
-    found = [model]
+    found = [model, *filter(None, [keras.weights_beside(model)])]
     if model.is_dir():
         patterns = ("saved_model.pb*", "variables/**/*", "assets/**/*")
+        if not any(model.glob(patterns[0])):
+            patterns = (keras.CONFIG, keras.WEIGHTS, patterns[2])
         found = [path for pattern in patterns for path in model.glob(pattern) if path.is_file()]
     digests = {}
     for path in found:
         with path.open("rb") as file:
-            digests[str(path.relative_to(model))] = hashlib.file_digest(file, "sha256").hexdigest()
+            digests[os.path.relpath(path, model)] = hashlib.file_digest(file, "sha256").hexdigest()
     return digests
 
 

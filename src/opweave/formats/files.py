@@ -29,10 +29,8 @@ _META_GRAPH = "a MetaGraph; export it as a SavedModel or freeze it to a GraphDef
 # How other files begin. Some patterns are loose, so they only explain a failure to parse.
 _SIGNATURES = {
     rb".{4}TFL3": "a TensorFlow Lite model; give it the suffix .tflite",
-    rb"\x89HDF\r\n": "a Keras HDF5 file; export it as a SavedModel with model.export()",
-    rb"PK\x03\x04.{26}(metadata|config)\.json": (
-        "a .keras file; export it as a SavedModel with model.export()"
-    ),
+    rb"\x89HDF\r\n": "a Keras HDF5 file; give it the suffix .h5",
+    rb"PK\x03\x04.{26}(metadata|config)\.json": "a .keras file; give it that suffix",
     rb"PK\x03\x04": "a zip archive; unpack it first",
     rb"\x1f\x8b": "a gzip or tar.gz archive; unpack it first",
     rb".{257}ustar": "a tar archive; unpack it first",

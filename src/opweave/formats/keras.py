@@ -91,12 +91,11 @@ def read_keras(path: Path, weights: Path | None = None) -> KerasFile:
             else f"'{path}' holds neither the architecture of a Keras model nor its weights."
         )
     if weights is None and not model.weights.groups:
-        siblings = [path.with_name(name.format(path.stem)) for name in _SIBLINGS]
-        weights = next(filter(os.path.isfile, siblings), None)
+        weights = weights_beside(path)
         if weights is None:
             raise FormatError(
                 f"'{path}' holds only an architecture; the weights are missing. Put "
-                f"'{siblings[0].name}' or '{siblings[1].name}' beside it, or give weights= "
+                f"'{path.stem}.weights.h5' or '{path.stem}.h5' beside it, or give weights= "
                 "(--weights)."
             )
     if weights is None:
@@ -106,6 +105,21 @@ def read_keras(path: Path, weights: Path | None = None) -> KerasFile:
         raise FormatError(f"'{weights}' holds no weights.")
     members = {**other.members, **model.members}
     return KerasFile(model.config, model.version or other.version, other.weights, members)
+
+
+def weights_beside(path: Path) -> Path | None:
+    """Return the weights that go with a JSON architecture by their name, if there are any."""
+    siblings = [path.with_name(name.format(path.stem)) for name in _SIBLINGS]
+    return next(filter(os.path.isfile, siblings), None) if path.suffix.lower() == ".json" else None
+
+
+def models_in(folder: Path) -> list[Path]:
+    """Return the Keras models in a folder. A JSON file and its weights are one."""
+    if os.path.isfile(folder / CONFIG) and os.path.isfile(folder / WEIGHTS):
+        return [folder]
+    files = sorted(folder.iterdir())
+    paired = {weights: file for file in files if (weights := weights_beside(file))}
+    return [paired.get(file, file) for file in files if file.suffix.lower() in SUFFIXES]
 
 
 def write_keras(path: Path, model: KerasFile, arrays: Mapping[str, Array]) -> None:
@@ -215,7 +229,9 @@ def _from_members(members: dict[str, bytes], limit: int) -> KerasFile:
 
 def _from_config(config: dict[str, Any]) -> KerasFile:
     if "class_name" not in config:
-        raise FormatError("Its JSON names no class_name, so it is not a Keras architecture.")
+        raise FormatError(
+            "Its JSON is neither an architecture, which has a class_name, nor a GraphDef."
+        )
     return KerasFile(config, _text(config.get("keras_version", "")))
 
 

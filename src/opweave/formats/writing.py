@@ -32,7 +32,8 @@ def check_destination(path: Path) -> None:
         raise OpweaveError(f"To save a SavedModel, give its folder, '{path.parent}'.")
     if path.suffix in _OTHER_FORMATS:
         raise UnsupportedError(
-            f"opweave writes SavedModels and GraphDefs, not {path.suffix} files."
+            f"opweave writes SavedModels and GraphDefs, not {path.suffix} files. Only a model "
+            "that was loaded from a Keras file can be written back as one."
         )
     if not os.path.exists(path):
         return

@@ -15,7 +15,8 @@ from opweave.core.tensor import Tensor
 from opweave.errors import NotStaticError, OpweaveError, ShapeError, UnsupportedError
 from opweave.execution.function import Function
 from opweave.execution.tracing import FlatFunction, Tracing, trace_function
-from opweave.formats import writing
+from opweave.formats import keras, writing
+from opweave.frontends.keras.saving import KerasOrigin
 from opweave.frontends.tensorflow.declared import as_dtype
 from opweave.frontends.tensorflow.export import encoding
 from opweave.frontends.tensorflow.export.cutting import Cut
@@ -37,13 +38,18 @@ def save(what: Any, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) 
     """Write a model or a function as a SavedModel, or as a frozen graph if `path` is a .pb[txt].
 
     A function without an input signature needs arguments: examples, or `TensorSpec`s in their
-    place. A `Graph` is written as a GraphDef. If saving fails, what was at `path` is still there.
+    place. A `Graph` is written as a GraphDef. A model from a Keras file can also be written as a
+    copy of that, with its present weights. If saving fails, what was at `path` is still there.
     """
     if not isinstance(path, str | os.PathLike) or "\0" in os.fspath(path) or not os.fspath(path):
         raise OpweaveError(f"A model is saved to a path, which {path!r:.60} is not.")
     if context.trace is not None:
         raise OpweaveError("ow.save cannot be called inside a function that is being traced.")
     path = Path(path)
+    if isinstance(what, Model) and path.suffix.lower() in keras.SUFFIXES and not (args or kwargs):
+        instance = what.copy().instance
+        if isinstance(origin := instance.definition.origin, KerasOrigin):
+            return origin.write(path, instance.resources)
     writing.check_destination(path)
     if isinstance(what, Model | Graph) and (args or kwargs):
         raise OpweaveError(f"Only a function is saved with arguments, not a {type(what).__name__}.")

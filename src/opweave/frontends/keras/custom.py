@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from opweave.errors import OpweaveError
+from opweave.models.definition import USER_SUPPLIED
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -29,6 +30,7 @@ def register_layer(name: str, *, supports_masking: bool = False) -> Callable[[F]
 
     def register(function: F) -> F:
         _REGISTERED[name] = CustomLayer(function, supports_masking)
+        USER_SUPPLIED.add(name)
         return function
 
     return register

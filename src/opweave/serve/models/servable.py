@@ -13,7 +13,7 @@ import numpy as np
 from opweave.dtypes import Array
 from opweave.errors import FormatError, OpweaveError, UnsupportedError, suggest
 from opweave.execution.tracing import Tracing
-from opweave.formats import protos
+from opweave.formats import keras, protos
 from opweave.formats.tensors import encode_shape, encode_type
 from opweave.frontends.interface import DEFAULT_SIGNATURE, Choice, read_model_file
 from opweave.frontends.loading import load
@@ -29,7 +29,8 @@ from opweave.serve.models.status import NoSignatureError
 Arrays: TypeAlias = dict[str, Array]
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
-MODEL_SUFFIXES = (".pb", ".pbtxt", ".tflite")
+_GRAPH_SUFFIXES = (".pb", ".pbtxt", ".tflite")
+MODEL_SUFFIXES = (*_GRAPH_SUFFIXES, *keras.SUFFIXES, ".json")
 
 
 class Signature:
@@ -158,9 +159,9 @@ def is_saved_model(path: Path) -> bool:
 def _model_path(path: Path) -> Path:
     if not path.is_dir() or is_saved_model(path):
         return path
-    files = [file for file in path.iterdir() if file.suffix in MODEL_SUFFIXES]
+    files = [file for file in path.iterdir() if file.suffix in _GRAPH_SUFFIXES]
     # TensorFlow writes this file before the saved_model.pb that it describes.
-    files = [file for file in files if file.name != "fingerprint.pb"]
+    files = [file for file in files if file.name != "fingerprint.pb"] or keras.models_in(path)
     if len(files) != 1:
         raise FormatError(f"'{path}' holds neither a saved_model.pb nor one other model file.")
     return files[0]
