@@ -21,7 +21,7 @@ from opweave.ir.types import TensorType
 from opweave.primitives.checks import Require, ToDim
 from opweave.primitives.control import Cond, While
 from opweave.primitives.host import Host
-from opweave.primitives.shape import View
+from opweave.primitives.shape import Reshape, View
 
 # Smaller arrays are not worth a statement to free them early.
 _FREED_BYTES = 1 << 16
@@ -66,6 +66,11 @@ class ScriptWriter:
     def on_host(self, values: Iterable[Value]) -> str:
         """Return expressions for the values as NumPy arrays."""
         return self.names(values)
+
+    def keywords(self, host: Host) -> str:
+        """Return the keyword arguments of a host function."""
+        options = [f"{self.constant(key)}: {self.literal(value)}" for key, value in host.options]
+        return f"**{{{', '.join(options)}}}, " if options else ""
 
     def copied(self, value: Value) -> str:
         """Return an expression for a value that shares no memory with an input or a weight."""
@@ -179,10 +184,9 @@ class ScriptWriter:
         operation: Any = node.operation
         operands = self.on_host(node.inputs)
         if isinstance(operation, Host):
-            options = "".join(
-                f"{self.constant(k)}: {self.literal(v)}, " for k, v in operation.options
-            )
-            call = f"{self.constant(operation.function)}({operands}**{{{options}}})"
+            call = f"{self.constant(operation.function)}({operands}{self.keywords(operation)})"
+        elif operation.symbols and isinstance(operation, Reshape):
+            call = f"asarray({operands}).reshape({self.literal(operation.shape)})"
         elif operation.symbols:
             parameters = ", ".join(map(self.literal, operation.parameters().values()))
             call = f"{self.constant(type(operation))}({parameters}).reference({operands})"

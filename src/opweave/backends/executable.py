@@ -103,6 +103,7 @@ class Executable:
         namespace["explain"] = functools.partial(_explain, self.script.origins)
         if self.native is not None:
             namespace["region"] = self._code.function
+            namespace["routines"] = self._code.routines
         exec(self._bytecode, namespace)
         return namespace.pop("run")  # Left there, it would form a cycle that holds the weights.
 
@@ -161,6 +162,7 @@ _HELPERS = {
     "fault": _fault,
     "give_back": arenas.give_back,
     "is_free": _is_free,
+    "routines": None,
     "take_arena": arenas.take,
     "wrong_result": _wrong_result,
 }

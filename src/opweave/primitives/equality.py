@@ -12,7 +12,7 @@ def equal(x: Array, y: Array) -> Array:
     if not _is_search(x, y):
         return np.equal(x, y)
     # An object array's bytes are addresses. Padding is one object many times over.
-    same = np.frombuffer(x.tobytes(), np.uintp) == id(y.item())
+    same = np.frombuffer(x.ravel(), np.uintp) == id(y.item())
     (others,) = (~same).nonzero()
     same[others] = x.take(others) == y
     return same.reshape(x.shape)

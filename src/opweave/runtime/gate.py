@@ -17,6 +17,7 @@ import numpy as np
 from opweave.errors import CancelledError, UnsupportedError
 from opweave.runtime import cancel, pool
 from opweave.runtime.loader import Image, LoadedImage
+from opweave.runtime.routines import Routines
 
 # A fast call keeps the addresses of its inputs and results on the stack.
 MAX_FAST_ARRAYS = 126
@@ -63,6 +64,7 @@ class Gate:
             array_copy=id(np.ndarray.copy),
             array_new=_word(_open_capsule(numpy, None) + 8 * _NEW_FROM_DESCR).value,
         )
+        self.routines = Routines(lambda name: self.builtin("with_gil", self.exports[name]))
         pool.configure(self.exports.__getitem__)
         os.register_at_fork(after_in_child=lambda: self._set(main_thread=threading.get_ident()))
 
@@ -91,6 +93,7 @@ class Code:
     def __init__(self, image: Image, support: Image) -> None:
         self._gate = gate_for(support)
         self._loaded = LoadedImage(image, self._gate.exports)
+        self.routines = self._gate.routines
 
     def address(self, name: str) -> int:
         """Return where a function or a global lies, for as long as this object lives."""

@@ -6,7 +6,7 @@ from opweave.runtime import pool
 from opweave.runtime.gate import MAX_FAST_ARRAYS
 
 _CORE = ("imports", "clock", "cancel", "scratch", "narrow_floats")
-_PYTHON = ("objects", "signals", "trampoline", "fast_call", "fast_path")
+_PYTHON = ("objects", "signals", "trampoline", "fast_call", "fast_path", "routines", "farmhash")
 
 
 def core_source(triple: str) -> str:

@@ -16,6 +16,7 @@ from opweave.ir import dims
 from opweave.ir.dims import Dim
 from opweave.ir.graph import Node, Value
 from opweave.primitives.checks import Check, Require
+from opweave.primitives.host import Host
 
 
 class CpuScriptWriter(ScriptWriter):
@@ -50,6 +51,10 @@ class CpuScriptWriter(ScriptWriter):
             self.line(call)
         if has_arena:
             self.line("give_back(arena)")
+
+    def keywords(self, host: Host) -> str:
+        takes_routines = "routines" in (getattr(host.function, "__kwdefaults__", None) or ())
+        return super().keywords(host) + ("routines=routines" if takes_routines else "")
 
     def _counters(self, region: Region) -> str:
         kernels = [

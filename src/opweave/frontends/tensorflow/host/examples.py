@@ -22,6 +22,7 @@ from opweave.dtypes import Array, DType
 from opweave.errors import OpweaveError
 from opweave.frontends.tensorflow.host.rows import indices_of, padded, places_of, splits_of
 from opweave.frontends.tensorflow.host.strings import objects, shown
+from opweave.runtime.routines import Routines
 
 LISTS = {dtypes.string: "bytes_list", dtypes.float32: "float_list", dtypes.int64: "int64_list"}
 # Fields are numbered from 1. Those of a plain type repeat, and messages do not.
@@ -68,8 +69,13 @@ def _merge(message: Any, field: Any, parts: list[bytes], name: Namer) -> Array:
     return np.array(splits)
 
 
-def find_cells(records: Array, *, keys: Keys, field: str) -> Array:
+def find_cells(
+    records: Array, *, keys: Keys, field: str, routines: Routines | None = None
+) -> Array:
     """Return a matrix with a row of cells for each key. Of equal keys, the last counts."""
+    number = 1 if field == "features" else 2
+    if routines and (found := routines.find_cells(records, number, keys)) is not None:
+        return found
     message = _classes()["Record"]()
     entries = getattr(message, field).entries
     entries.SetInParent()
@@ -87,8 +93,12 @@ def find_cells(records: Array, *, keys: Keys, field: str) -> Array:
     return cells[:-1] if len(places) == len(keys) else cells[[places[key] for key in keys]]
 
 
-def _decode(cells: Array, dtype: DType, name: Namer) -> tuple[Array, Array]:
+def _decode(
+    cells: Array, dtype: DType, name: Namer, routines: Routines | None
+) -> tuple[Array, Array]:
     """Return the values of all the cells, and the splits between the cells."""
+    if routines and (decoded := routines.read_cells(cells, dtype)):
+        return decoded
     message, parts, kind = _classes()["Feature"](), cells.ravel().tolist(), LISTS[dtype]
     own = getattr(message, kind)
     own.SetInParent()
@@ -105,10 +115,12 @@ def _namer(keys: Keys, rows: int) -> Namer:
     return lambda place: f"The feature {shown(keys[place // rows])} in row {place % rows}"
 
 
-def sparse_features(cells: Array, *, keys: Keys, dtype: DType) -> tuple[Array, ...]:
+def sparse_features(
+    cells: Array, *, keys: Keys, dtype: DType, routines: Routines | None = None
+) -> tuple[Array, ...]:
     """Return the indices, the values and the shape of each key's feature, one key after another."""
     rows = cells.shape[1]
-    values, splits = _decode(cells, dtype, _namer(keys, rows))
+    values, splits = _decode(cells, dtype, _namer(keys, rows), routines)
     counts = splits[1:] - splits[:-1]
     indices = indices_of(counts)
     indices[:, 0] %= max(rows, 1)
@@ -121,14 +133,18 @@ def sparse_features(cells: Array, *, keys: Keys, dtype: DType) -> tuple[Array, .
     return tuple(results)
 
 
-def ragged_feature(cells: Array, *, key: bytes, dtype: DType) -> tuple[Array, Array]:
-    return _decode(cells, dtype, _namer((key,), len(cells)))
+def ragged_feature(
+    cells: Array, *, key: bytes, dtype: DType, routines: Routines | None = None
+) -> tuple[Array, Array]:
+    return _decode(cells, dtype, _namer((key,), len(cells)), routines)
 
 
-def fixed_features(cells: Array, *defaults: Array, keys: Keys, size: int) -> Array:
+def fixed_features(
+    cells: Array, *defaults: Array, keys: Keys, size: int, routines: Routines | None = None
+) -> Array:
     """Return `size` values for each cell. A feature whose default is empty is required."""
     name = _namer(keys, cells.shape[1])
-    values, splits = _decode(cells, defaults[0].dtype, name)
+    values, splits = _decode(cells, defaults[0].dtype, name, routines)
     counts = (splits[1:] - splits[:-1]).reshape(cells.shape)
     if not np.count_nonzero(counts != size):
         return values.reshape(*cells.shape, size)
@@ -146,10 +162,17 @@ def fixed_features(cells: Array, *defaults: Array, keys: Keys, size: int) -> Arr
     return result
 
 
-def padded_feature(cells: Array, fill: Array, *, key: bytes, shape: tuple[int, ...]) -> Array:
+def padded_feature(
+    cells: Array,
+    fill: Array,
+    *,
+    key: bytes,
+    shape: tuple[int, ...],
+    routines: Routines | None = None,
+) -> Array:
     """Return any number of blocks of this shape for each cell."""
     name, size = _namer((key,), len(cells)), math.prod(shape)
-    values, splits = _decode(cells, fill.dtype, name)
+    values, splits = _decode(cells, fill.dtype, name, routines)
     counts, extra = np.divmod(np.diff(splits), max(size, 1))
     if extra.any():
         place = int(extra.argmax())
@@ -157,7 +180,9 @@ def padded_feature(cells: Array, fill: Array, *, key: bytes, shape: tuple[int, .
     return padded(values.reshape(counts.sum(), *shape), counts, fill)
 
 
-def _steps(cells: Array, key: bytes, dtype: DType) -> tuple[Array, Array, Array, Namer]:
+def _steps(
+    cells: Array, key: bytes, dtype: DType, routines: Routines | None
+) -> tuple[Array, Array, Array, Namer]:
     """Return the values in FeatureList cells, their count in each step, and each row's steps."""
     lists = _classes()["Strings"]()
     lists.value.extend(())
@@ -167,26 +192,35 @@ def _steps(cells: Array, key: bytes, dtype: DType) -> tuple[Array, Array, Array,
         row, step = indices_of(steps)[place]
         return f"Step {step} of the feature list {shown(key)} in row {row}"
 
-    values, splits = _decode(objects(lists.value[:]), dtype, name)
+    values, splits = _decode(objects(lists.value[:]), dtype, name, routines)
     return values, np.diff(splits), steps, name
 
 
-def ragged_list(cells: Array, *, key: bytes, dtype: DType) -> tuple[Array, ...]:
-    values, counts, steps, _ = _steps(cells, key, dtype)
+def ragged_list(
+    cells: Array, *, key: bytes, dtype: DType, routines: Routines | None = None
+) -> tuple[Array, ...]:
+    values, counts, steps, _ = _steps(cells, key, dtype, routines)
     return values, splits_of(steps), splits_of(counts)
 
 
-def sparse_list(cells: Array, *, key: bytes, dtype: DType) -> tuple[Array, ...]:
-    values, counts, steps, _ = _steps(cells, key, dtype)
+def sparse_list(
+    cells: Array, *, key: bytes, dtype: DType, routines: Routines | None = None
+) -> tuple[Array, ...]:
+    values, counts, steps, _ = _steps(cells, key, dtype, routines)
     step, place = places_of(counts)
     shape = np.array([len(cells), steps.max(initial=0), counts.max(initial=0)])
     return np.column_stack([indices_of(steps)[step], place]), values, shape
 
 
 def dense_list(
-    cells: Array, fill: Array, *, key: bytes, shape: tuple[int, ...]
+    cells: Array,
+    fill: Array,
+    *,
+    key: bytes,
+    shape: tuple[int, ...],
+    routines: Routines | None = None,
 ) -> tuple[Array, Array]:
-    values, counts, steps, name = _steps(cells, key, fill.dtype)
+    values, counts, steps, name = _steps(cells, key, fill.dtype, routines)
     size = math.prod(shape)
     if (wrong := counts != size).any():
         place = int(wrong.argmax())

@@ -2,20 +2,21 @@
 
 from collections.abc import Callable
 
-import farmhash
 import numpy as np
 
 from opweave import dtypes
 from opweave.dtypes import Array
+from opweave.frontends.tensorflow.host.farmhash import fingerprint64
 from opweave.frontends.tensorflow.host.strings import each, lengths
+from opweave.runtime.routines import Routines
 
 _MURMUR_FACTOR = np.uint64(0xC6A4A7935BD1E995)
 _MURMUR_SEED = np.uint64(0xDECAFCAFFE)
 _SIP_STATE = np.frombuffer(b"somepseudorandomlygeneratedbytes", ">u8").tolist()
 
 
-def fingerprint(x: Array) -> Array:
-    return each(farmhash.Fingerprint64, x, dtypes.uint64)
+def fingerprint(x: Array, *, routines: Routines | None = None) -> Array:
+    return routines.fingerprint(x) if routines else each(fingerprint64, x, dtypes.uint64)
 
 
 def combine(first: Array, second: Array) -> Array:

@@ -32,8 +32,8 @@ def places_of(counts: Array) -> tuple[Array, Array]:
 
 def indices_of(counts: Array) -> Array:
     """Return the indices of a sparse matrix whose rows are filled from the left."""
-    rows, columns = places_of(counts)
-    indices = np.empty((len(rows), 2), np.int64)
+    rows, columns = (0, np.arange(counts[0])) if len(counts) == 1 else places_of(counts)
+    indices = np.empty((len(columns), 2), np.int64)
     indices[:, 0], indices[:, 1] = rows, columns
     return indices
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from opweave.dtypes import Array, DType
 from opweave.errors import OpweaveError
+from opweave.runtime.routines import Routines
 
 # Filling a table's slot costs about a hundredth of a look-up in a dict, and setting one up as much
 # as a hundred look-ups.
@@ -12,13 +13,20 @@ _FEW, _MAX_SLOTS_PER_ID = 100, 64
 
 def where(x: Array) -> Array:
     # NumPy is many times quicker at finding flat places than indices of several axes.
-    places = np.flatnonzero(x).astype(np.int64, copy=False)
+    (flat,) = x.ravel().nonzero()
     if x.ndim == 1:
-        return places[:, None]
-    return np.stack(np.unravel_index(places, x.shape), 1, dtype=np.int64)
+        return flat[:, None]
+    indices = np.empty((len(flat), x.ndim), np.int64)
+    for axis in range(x.ndim - 1, 0, -1):
+        np.divmod(flat, x.shape[axis], flat, indices[:, axis])
+    indices[:, :1] = flat[:, None]
+    return indices
 
 
-def unique(x: Array, *, dtype: DType) -> tuple[Array, Array]:
+def unique(x: Array, *, dtype: DType, routines: Routines | None = None) -> tuple[Array, Array]:
+    is_ids = x.ndim == 1 and x.dtype.kind in "iu"
+    if routines and is_ids and (found := routines.unique(x.astype(np.int64, copy=False))):
+        return found[0].astype(x.dtype, copy=False), found[1].astype(dtype, copy=False)
     first_of = _first_occurrences(x)
     (kept,) = (first_of == np.arange(len(x))).nonzero()
     numbers = np.empty(len(x), dtype)

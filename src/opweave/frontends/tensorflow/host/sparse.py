@@ -7,6 +7,7 @@ import numpy as np
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError, ShapeError
 from opweave.frontends.tensorflow.host.rows import count_rows, is_sorted
+from opweave.runtime.routines import Routines
 
 
 def check_inside(indices: Array, shape: Array) -> None:
@@ -34,8 +35,13 @@ def groups_of(indices: Array) -> tuple[Array, Array]:
 
 
 def fill_empty_rows(
-    indices: Array, values: Array, shape: Array, default: Array
+    indices: Array, values: Array, shape: Array, default: Array, *, routines: Routines | None = None
 ) -> tuple[Array, ...]:
+    if routines and (filled := routines.fill_rows(indices, int(shape[0]))):
+        indices, is_empty, positions = filled
+        all_values = default.repeat(len(indices))
+        all_values[positions] = values
+        return indices, all_values, is_empty, positions
     rows = indices[:, 0]
     is_empty = count_rows(rows, int(shape[0])) == 0
     (missing,) = is_empty.nonzero()
@@ -71,4 +77,6 @@ def sparse_reshape(indices: Array, shape: Array, new_shape: Array) -> tuple[Arra
 def segment_sizes(ids: Array, *, count: int | None) -> Array:
     if not is_sorted(ids):
         raise OpweaveError("The segment ids are not in increasing order.")
+    if count is None and len(ids) and ids[0] >= 0:  # Sorted ids need no check but the first.
+        return np.bincount(ids)
     return count_rows(ids, count)

@@ -12,6 +12,7 @@ from opweave.errors import OpweaveError
 from opweave.frontends.tensorflow.host import hashes
 from opweave.frontends.tensorflow.host.rows import count_rows, splits_of
 from opweave.frontends.tensorflow.host.strings import each, lengths, objects, shown
+from opweave.runtime.routines import Routines
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
@@ -68,11 +69,11 @@ def join_segments(rows: Array, ids: Array, *, count: int, separator: bytes) -> A
     return objects(joined).reshape(count, len(columns))
 
 
-def fingerprint_rows(rows: Array) -> Array:
+def fingerprint_rows(rows: Array, *, routines: Routines | None = None) -> Array:
     # Several strings in a row are hashed as the numbers that their own hashes are.
     is_done = rows.dtype == dtypes.string and rows.shape[1] == 1
     if rows.dtype == dtypes.string:
-        rows = hashes.fingerprint(rows)
+        rows = hashes.fingerprint(rows, routines=routines)
     if not is_done:
-        rows = hashes.fingerprint(objects(map(np.ndarray.tobytes, rows)))
+        rows = hashes.fingerprint(objects(map(np.ndarray.tobytes, rows)), routines=routines)
     return rows.reshape(-1, 1).view(np.uint8)

@@ -1,6 +1,6 @@
 """Splitting strings, and joining tokens into n-grams."""
 
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from opweave.frontends.tensorflow.host.rows import counts_of, indices_of, places
 from opweave.frontends.tensorflow.host.strings import distinct, lengths, objects, vocabulary
 
 _SINGLE_BYTES = objects(bytes([byte]) for byte in range(256))
+# The array code for n-grams makes some fifty NumPy calls, which a short text cannot pay back.
+_FEW_TOKENS, _FEW_ROWS = 512, 16
 _Parts = tuple[Array, Array, Array]
 
 
@@ -55,6 +57,8 @@ def ngrams(
     if not data.size:
         return objects(()), np.zeros_like(splits)
     sizes = counts_of(splits, data.size)
+    if data.size < _FEW_TOKENS and len(sizes) <= _FEW_ROWS and widths and not keep_short:
+        return _few_ngrams(data.ravel().tolist(), splits, separator, widths, pads, pad_width)
     words, codes = vocabulary(data)
     words = np.concatenate([words, objects(pads)])
     runs = []
@@ -73,6 +77,27 @@ def ngrams(
         runs.append((is_short.astype(np.int64), whole))
     counts, joined = _interleave(runs)
     return joined, splits_of(counts).astype(splits.dtype)
+
+
+def _few_ngrams(
+    tokens: list[bytes],
+    splits: Array,
+    separator: bytes,
+    widths: tuple[int, ...],
+    pads: tuple[bytes, bytes],
+    pad_width: int,
+) -> tuple[Array, Array]:
+    joined: list[bytes] = []
+    ends = [0]
+    for start, stop in pairwise(splits.tolist()):
+        for width in widths:
+            pad = width - 1 if pad_width < 0 else min(pad_width, width - 1)
+            row = [pads[0]] * pad + tokens[start:stop] + [pads[1]] * pad
+            if width <= len(row):
+                windows = zip(*[row[step:] for step in range(width)], strict=False)
+                joined += map(separator.join, windows)
+        ends.append(len(joined))
+    return objects(joined), np.array(ends, splits.dtype)
 
 
 def _pad_rows(codes: Array, sizes: Array, pad: int, left_code: int) -> Array:
