@@ -100,3 +100,11 @@ def test_trimming_both_ends_keeps_a_short_size():
     size = dims.fresh()
     graph = trace_function(trim, [TensorType(np.dtype("float32"), (size,))]).graph
     assert graph.outputs[0].type.shape == (dims.maximum(size - 400, 0),)
+
+
+def test_a_size_that_a_rewrite_makes_constant_is_still_bound():
+    @ow.function
+    def head(x, counts):
+        return ow.raw.Slice(x, [0], ow.concat([ow.asarray([2]), counts * 2])[:1]) * 2
+
+    assert head(ow.ones(5), ow.asarray(np.arange(100))).numpy().tolist() == [2, 2]

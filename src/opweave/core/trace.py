@@ -242,7 +242,7 @@ def _is_same(snapshot: Array, array: Array) -> bool:
 
 
 def _is_pure(primitive: Primitive) -> bool:
-    return not (primitive.has_effect or primitive.graphs or primitive.symbols)
+    return not (primitive.has_effect or primitive.graphs or primitive.symbols or primitive.binds)
 
 
 def _is_foldable(
