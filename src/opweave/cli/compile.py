@@ -56,7 +56,7 @@ def compile(
     model = ow.load(path, signature=names[0], inputs=feeds, outputs=fetches, **choices)
     examples = [read_inputs([os.fspath(each)], model.inputs) for each in example or ()]
     if library:
-        from opweave.compiled.library import write_library
+        from opweave.compiled.library.source import write_library
 
         write_library(Signature.of(model, examples), output, name, target, system)
         report(f"Wrote {name}.h and its library to '{output}'.")

@@ -26,6 +26,7 @@ from opweave.formats.container_writer import ContainerWriter
 from opweave.models.instance import Instance
 from opweave.models.model import Model
 from opweave.models.specs import Port, TensorSpec
+from opweave.primitives.host import Host
 from opweave.runtime import collector
 
 
@@ -137,13 +138,16 @@ def _roles_of(kept: list[int], roles: Roles) -> dict[str, Any]:
 
 def _interface(signature: Signature, state: list[Variable]) -> dict[str, Any]:
     instance, indices = signature.instance, {variable: n for n, variable in enumerate(state)}
-    specs = instance.output_specs
+    specs, graph = instance.output_specs, signature.variants[0].tracing.graph
     return {
         "name": signature.name,
         "inputs": {name: _port(port.spec, port) for name, port in instance.inputs.items()},
         "outputs": {name: _port(specs[name], port) for name, port in instance.outputs.items()},
         "defaults": dict(instance.defaults),
         "features": dict(instance.features),
+        "host_steps": sorted(
+            {node.operation.name for node in graph.walk() if isinstance(node.operation, Host)}
+        ),
         "variables": {name: indices[v] for name, v in instance.variables.items() if v in indices},
     }
 

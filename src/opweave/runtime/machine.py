@@ -46,6 +46,7 @@ _X86_AVX512 = {
 }
 # The bits of XCR0 that say the operating system saves the YMM, and the ZMM and mask, registers.
 _SAVES_AVX, _SAVES_AVX512 = 0x06, 0xE6
+_X86_GROUPS = (0, _X86_SCALAR), (_SAVES_AVX, _X86_AVX), (_SAVES_AVX512, _X86_AVX512)
 _OSXSAVE_BIT = 27
 # void cpuid(u32 leaf, u32 subleaf, u32 out[4]) and u32 xgetbv(), for the System V convention.
 _CPUID = bytes.fromhex(
@@ -138,17 +139,19 @@ def _x86_instructions() -> tuple[Callable[[int, int], tuple[int, ...]], Callable
     return cpuid, xgetbv
 
 
+def x86_feature(name: str) -> tuple[int, tuple[int, int, int, int]]:
+    """Return the bits of XCR0 that a feature needs, and where CPUID reports it."""
+    return next((mask, features[name]) for mask, features in _X86_GROUPS if name in features)
+
+
 def _x86_features() -> frozenset[str]:
     cpuid, xgetbv = _x86_instructions()
     saved = xgetbv() if cpuid(1, 0)[2] >> _OSXSAVE_BIT & 1 else 0
-    usable = dict(_X86_SCALAR)
-    for mask, features in (_SAVES_AVX, _X86_AVX), (_SAVES_AVX512, _X86_AVX512):
-        if saved & mask == mask:
-            usable |= features
     return frozenset(
         name
-        for name, (leaf, subleaf, register, bit) in usable.items()
-        if cpuid(leaf, subleaf)[register] >> bit & 1
+        for mask, features in _X86_GROUPS
+        for name, (leaf, subleaf, register, bit) in features.items()
+        if saved & mask == mask and cpuid(leaf, subleaf)[register] >> bit & 1
     )
 
 

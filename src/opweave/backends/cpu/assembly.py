@@ -30,12 +30,19 @@ class RegionCall(Step):
 
 
 class Assembly:
-    """`graph` is the program with a call in place of each native region."""
+    """`graph` is the program with a call in place of each native region.
 
-    def __init__(self, run: Graph, target: Target, profile: bool) -> None:
+    With a `library_prefix` for the regions' names, its host is C and can make no views.
+    """
+
+    def __init__(self, run: Graph, target: Target, profile: bool, library_prefix: str = "") -> None:
         self._run, self._target, self._profile = run, target, profile
-        names = (f"region{number}" for number in itertools.count())
-        self.graph = partition(run, lambda each: RegionCall(Region(next(names), each, target)))
+        names = (f"{library_prefix}region{number}" for number in itertools.count())
+        self.graph = partition(
+            run,
+            lambda each: RegionCall(Region(next(names), each, target)),
+            host_has_numpy=not library_prefix,
+        )
         calls = (node.operation for node in self.graph.walk())
         self.regions = [call.region for call in calls if isinstance(call, RegionCall)]
 

@@ -20,9 +20,13 @@ from opweave.primitives.shape import Concat, Iota, View
 _FUSED = (View, Gather, Iota, FromDims, Cast, Bitcast, Concat, Stored, Require)
 
 
-def partition(graph: Graph, make_step: Callable[[Graph], Operation]) -> Graph:
+def partition(
+    graph: Graph, make_step: Callable[[Graph], Operation], *, host_has_numpy: bool = True
+) -> Graph:
     """Replace each region by one node, whose operation `make_step` gives for the region's graph."""
-    return into_regions(graph, _belongs_in_region, make_step)
+    if host_has_numpy:
+        return into_regions(graph, _belongs_in_region, make_step)
+    return into_regions(graph, _belongs_in_region, make_step, is_free=lambda node: False)
 
 
 def _belongs_in_region(node: Node) -> bool:
