@@ -72,7 +72,8 @@ import sys, numpy as np
 before = set(sys.modules)
 import opweave as ow
 model = ow.load_compiled(sys.argv[1])
-assert not {"opweave.operations", "opweave.ir.graph"} & (model(np.zeros((1, 300), "f")) and set(sys.modules))
+model(np.zeros((1, 300), np.float32))
+assert not {"opweave.operations", "opweave.ir.graph"} & set(sys.modules)
 assert model([[0] * 300] * 2)["output_0"].tolist() == [[0] * 200] * 2
 print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
 """
@@ -92,7 +93,7 @@ def test_wrong_inputs_are_named(dense, saved, tmp_path):
         ow.load_compiled(dense)(np.zeros((2, 5), np.float32))
     table = ow.Variable(W, name="table")
     rows = saved(lambda ids: ow.take(table, ids, axis=0), [None], dtype=np.int32)
-    with pytest.raises(ow.OpweaveError, match="300") as raised:
+    with pytest.raises(ow.OpweaveError, match="out of range") as raised:
         compiled(rows, tmp_path)([1, 300])
     assert raised.value.node
 
@@ -127,12 +128,12 @@ def test_the_command_compiles_every_signature_that_it_can(tmp_path, capsys):
     assert "'python' is left out" in capsys.readouterr().err
     assert ow.load_compiled(tmp_path / "all").signatures[0] == "serving_default"
     words = ow.load(SERVING, signature="look_up", backend="numpy")
-    given = dict.fromkeys(words.inputs, ("b", "absent", "a"))
+    given = {"i": [1, 0, 2]}
     results = ow.load_compiled(tmp_path / "all", signature="look_up")(given)
     assert {k: v.tolist() for k, v in results.items()} == {
         k: v.tolist() for k, v in words(given).items()
     }
-    with pytest.raises(ow.OpweaveError, match="no signature 'lookup'.*'look_up'"):
+    with pytest.raises(ow.OpweaveError, match=r"no signature 'lookup'.*'look_up'"):
         ow.load_compiled(tmp_path / "all", signature="lookup")
 
 
@@ -147,7 +148,7 @@ def test_a_cut_or_damaged_file_is_refused(dense, tmp_path):
     data, path = dense.read_bytes(), tmp_path / "bad"
     for size in [0, 5, 20, HEADER.size, len(data) // 2, len(data) - 1]:
         path.write_bytes(data[:size])
-        with pytest.raises(ow.FormatError, match="cut short|not a compiled model"):
+        with pytest.raises(ow.FormatError, match=r"cut short|not a compiled model"):
             ow.load_compiled(path)
     for at in [*range(HEADER.size), *RNG.integers(len(data), size=100)]:
         path.unlink()  # An earlier model may still map it.
@@ -165,7 +166,7 @@ def test_a_newer_format_is_refused(dense, tmp_path):
     struct.pack_into("<I", data, 8, 2)
     struct.pack_into("<I", data, HEADER.size - 4, zlib.crc32(data[: HEADER.size - 4]))
     (tmp_path / "new").write_bytes(data)
-    with pytest.raises(ow.UnsupportedError, match="format 2.*Upgrade"):
+    with pytest.raises(ow.UnsupportedError, match=r"format 2.*Upgrade"):
         ow.load_compiled(tmp_path / "new")
 
 

@@ -1,5 +1,6 @@
 """Shared libraries: results, state, ownership and errors, through their C interface."""
 
+import itertools
 import shutil
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def test_open_axes_checks_and_wrong_inputs(saved, tmp_path):
         np.testing.assert_array_equal(results["z"], TABLE[ids][1:] * 2, strict=True)
         np.testing.assert_array_equal(results["a"], ids, strict=True)
     for ids, message in [
-        (np.int32([1, 77]), "77"),
+        (np.int32([1, 77]), "out of range"),
         (np.int64([1]), r"'ids' must be int32\[\?\], but it has another element type"),
         (np.int32([[1, 2]]), r"has the shape \[1, 2\]"),
         (np.int32([1, 2, 3])[::2], "without gaps"),
@@ -62,7 +63,8 @@ def test_state_belongs_to_an_instance_and_outputs_can_be_inputs(saved, tmp_path)
         (got,) = first(got).values()
     first.library.model_reset(first.handle)
     for each in first, second:
-        assert [*each(np.float32([1, 0])).values()][0].tolist() == [2, 3]
+        (got,) = each(np.float32([1, 0])).values()
+        assert got.tolist() == [2, 3]
 
 
 def test_sizes_from_data_and_names_that_look_like_code(tmp_path):
@@ -80,14 +82,22 @@ def test_sizes_from_data_and_names_that_look_like_code(tmp_path):
         run(np.int32([-3]), np.array(2, np.float32))
 
 
+def test_a_failed_check_shows_the_value(tmp_path):
+    nodes = placeholder("x", "FLOAT"), placeholder("n", "INT32"), node("y", "Gather", "x", "n")
+    model = ow.load(write(tmp_path, *nodes), inputs=["x", "n"])
+    write_library(Signature.of(model, [{"x": [1], "n": [0]}]), tmp_path, "model", OWN, None)
+    with pytest.raises(RuntimeError, match=r"77.* 3\b.*'y'"):
+        Instance(tmp_path)(np.float32([1, 2, 3]), np.int32([0, 77]))
+
+
 def test_host_ops_are_refused_with_a_cut_that_works(tmp_path):
     path = Path(__file__).parents[1] / "fixtures/models/serving"
-    with pytest.raises(ow.UnsupportedError, match="ParseExample.*\n.*--feed") as raised:
+    with pytest.raises(ow.UnsupportedError, match=r"ParseExample.*\n.*--feed") as raised:
         library(ow.load(path, signature="regress"), tmp_path)
     assert not list(tmp_path.iterdir())
     words = str(raised.value).partition("program: ")[2].split()
     feeds, fetches = (
-        [b for a, b in zip(words, words[1:]) if a == o] for o in ("--feed", "--fetch")
+        [b for a, b in itertools.pairwise(words) if a == o] for o in ("--feed", "--fetch")
     )
     cut = ow.load(path, signature="regress", inputs=feeds, outputs=fetches)
     assert library(cut, tmp_path).inputs == feeds

@@ -28,6 +28,7 @@ _SAVED_MODEL = "a SavedModel's saved_model file; load the folder that holds it"
 _META_GRAPH = "a MetaGraph; export it as a SavedModel or freeze it to a GraphDef"
 # How other files begin. Some patterns are loose, so they only explain a failure to parse.
 _SIGNATURES = {
+    rb"\x89OPWEAVE": "machine code; if you trust it, use ow.load_compiled or --compiled",
     rb".{4}TFL3": "a TensorFlow Lite model; give it the suffix .tflite",
     rb"\x89HDF\r\n": "a Keras HDF5 file; give it the suffix .h5",
     rb"PK\x03\x04.{26}(metadata|config)\.json": "a .keras file; give it that suffix",
