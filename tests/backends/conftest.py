@@ -11,7 +11,9 @@ from opweave.execution.options import Options
 
 
 def emulated(real, cache_bytes):
-    return dataclasses.replace(real, cache_bytes=cache_bytes, pair_dot=None, byte_dot=None)
+    return dataclasses.replace(
+        real, cache_bytes=cache_bytes, pair_dot=None, byte_dot=None, byte_pairs=None
+    )
 
 
 # LLVM lowers any vector width, so every target's tiling can run on the processor at hand. The tiny

@@ -57,9 +57,25 @@ def test_every_kernel_compiles(name):
     machine, instructions = MACHINES[name]
     types = [(dtypes.float32, (1, 96, 96, 32)), (dtypes.int32, (20,)), (dtypes.int8, (12, 16))]
     graph = trace_to_compile(everything, [TensorType(*type) for type in types]).graph
-    graph = cpu.optimise(graph, False, target_of(machine))
+    graph = cpu.optimise(graph, False, target=target_of(machine))
     verify(graph)
     run = update_in_place(split_prepare(graph)[1])
     assert {type(node.operation) for node in run.nodes} >= set(GENERATORS)
     code = assembly(Assembly(run, target_of(machine), False).text(), machine)
     assert [instruction for instruction in instructions if instruction not in code] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "instruction"),
+    [
+        ("avx2", "vpmaddubsw"),
+        ("avx512", "vpmaddubsw"),
+        ("avx2-vnni", "vpdpbusd"),
+        ("neon-dot", "sdot"),
+    ],
+)
+def test_quantised_products_use_the_byte_instructions(name, instruction):
+    machine, _ = MACHINES[name]
+    tracing = trace_to_compile(lambda x: x @ ones(64, 64), [TensorType(dtypes.float32, (12, 64))])
+    run = split_prepare(cpu.optimise(tracing.graph, False, "int8", target_of(machine)))[1]
+    assert instruction in assembly(Assembly(run, target_of(machine), False).text(), machine)

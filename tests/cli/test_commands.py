@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from frontends.graphs import DIGITS, ROOT, V1, V2, WEIGHT, X, node, placeholder, write
 
+import opweave as ow
 from opweave import cli
 from opweave.backends import cpu
 from opweave.primitives.elementwise import MAXIMUM, MINIMUM
@@ -113,8 +114,8 @@ def test_strings_and_ragged_values_survive_json(opweave, tmp_path):
 def test_check_names_the_first_node_that_differs(opweave, tmp_path, monkeypatch):
     optimise = cpu.optimise
 
-    def miscompile(graph, strict):
-        graph = optimise(graph, strict)
+    def miscompile(graph, *choices):
+        graph = optimise(graph, *choices)
         for each in graph.nodes:
             if each.operation == MAXIMUM:
                 each.operation = MINIMUM
@@ -157,6 +158,21 @@ def test_ops(opweave):
     assert json.loads(opweave("ops", "--json"))["Shape"]["defaults"] == {"out_type": "int32"}
     assert 'data_format="NHWC"' in opweave("ops", "conv2d")
     assert "'Conv2D'" in opweave("ops", "Conv2E", status=1)
+
+
+def test_quantize_travels_with_every_command(opweave):
+    measured = json.loads(opweave("bench", DIGITS, "--seconds", 0, "--quantize", "int8", "--json"))
+    errors = [error.get("relative", 0) for error in measured["errors"].values()]
+    assert 0 < max(errors) < 0.1
+    assert "Error" in opweave("bench", DIGITS, "--seconds", 0, "--quantize", "bfloat16")
+    (spec,) = ow.load(DIGITS).inputs.values()
+    np.save("x.npy", np.random.default_rng(0).random((1, *spec.shape[1:]), np.float32))
+    narrow = opweave("run", DIGITS, "x.npy", "--json", "--quantize", "int8")
+    assert narrow != opweave("run", DIGITS, "x.npy", "--json")
+    opweave("compile", DIGITS, "-o", "m.opweave", "--quantize", "int8")
+    assert opweave("run", "m.opweave", "x.npy", "--json", "--compiled") == narrow
+    assert "'float16'" in opweave("run", DIGITS, "x.npy", "--quantize", "int4", status=1)
+    assert "native" in opweave("run", DIGITS, "x.npy", "--quantize", "int8", *NUMPY, status=1)
 
 
 def test_bench(opweave):

@@ -8,7 +8,7 @@ from opweave.ir.graph import Graph
 
 
 class Backend(Protocol):
-    def optimise(self, graph: Graph, strict: bool) -> Graph:
+    def optimise(self, graph: Graph, strict: bool, quantize: str | None = None) -> Graph:
         """Apply the back end's own rewrites, before weights are split off."""
 
     def compile(self, run: Graph, profile: bool, donated: Sequence[int]) -> Executable:

@@ -8,7 +8,7 @@ from opweave.ir.graph import Graph
 from opweave.passes.rewrite import expand_composites
 
 
-def optimise(graph: Graph, strict: bool) -> Graph:
+def optimise(graph: Graph, strict: bool, quantize: str | None = None) -> Graph:
     """No rule applies, so that this back end can judge the others' rewrites."""
     return expand_composites(graph)
 

@@ -46,6 +46,7 @@ def batch(
     quote: reading.Quote = '"',
     escape: reading.Escape = "",
     comment: reading.Comment = "",
+    quantize: options.Quantize = None,
 ) -> None:
     """Run a model or a query on many files, here or on Ray, and write Parquet."""
     try:
@@ -65,6 +66,7 @@ def batch(
                 top=top,
                 scaling=scaling,
                 sample_rate=sample_rate,
+                quantize=quantize,
                 format=format,
                 compression=compression,
                 encoding=encoding,

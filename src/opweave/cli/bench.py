@@ -42,6 +42,7 @@ def bench(
     strict: options.Strict = False,
     floats: options.Floats = False,
     weights: options.Weights = None,
+    quantize: options.Quantize = None,
 ) -> None:
     """Time a model and each of its kernels. Without input files, the inputs are random."""
     start = time.perf_counter()
@@ -56,6 +57,7 @@ def bench(
         backend=backend,
         device=device,
         strict=strict,
+        quantize=quantize,
         floats=floats,
     )
     load_time = time.perf_counter() - start
@@ -83,6 +85,10 @@ def bench(
         "latency_seconds": {"min": least, "median": median, "p90": slow},
         "kernels": list(map(_kernel_to_json, kernels)),
     }
+    if quantize:
+        from opweave.models.compare import quantization_errors
+
+        measured |= {"quantize": quantize, "errors": quantization_errors(model, inputs)}
     if as_json:
         show_json(measured)
     else:
@@ -133,6 +139,8 @@ def _show(measured: Mapping[str, Any], top: int) -> None:
         f"Latency   {_duration(latency['median'])} (median of {measured['calls']:,} calls; "
         f"least {_duration(latency['min'])}, 90th percentile {_duration(latency['p90'])})"
     )
+    for name, error in measured.get("errors", {}).items():
+        show(f"Error     {name!r} with {measured['quantize']}: {_error(error)}")
     if "target" in measured:
         show(f"Target    {measured['target']}")
         return
@@ -145,6 +153,13 @@ def _show(measured: Mapping[str, Any], top: int) -> None:
     show_table(headers, rows, numeric=headers[:3])
     if rest := kernels[top:]:
         show(f"{len(rest)} more take {_duration(sum(kernel['seconds'] for kernel in rest))}.")
+
+
+def _error(error: Mapping[str, float]) -> str:
+    if "differing" in error:
+        return f"{error['differing']:.1%} of the elements differ from the float model's"
+    share, greatest = error["relative"], error["greatest"]
+    return f"{share:.2g} of the float result's length; at most {greatest:.2g} in one element"
 
 
 def _row(kernel: Mapping[str, Any], total: float, where: str) -> list[str]:

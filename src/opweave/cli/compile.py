@@ -44,11 +44,18 @@ def compile(
     strict: options.Strict = False,
     floats: options.Floats = False,
     weights: options.Weights = None,
+    quantize: options.Quantize = None,
 ) -> None:
     """Compile a model ahead of time, to a file for --compiled or to a C library."""
     if output.exists() and path.exists() and output.samefile(path):
         raise OpweaveError(f"'{output}' is the model itself. Write to another path.")
-    choices: dict[str, Any] = {"tags": tags, "weights": weights, "strict": strict, "floats": floats}
+    choices: dict[str, Any] = {
+        "tags": tags,
+        "weights": weights,
+        "strict": strict,
+        "floats": floats,
+        "quantize": quantize,
+    }
     names: list[str | None] = [signature]
     if not (signature or feeds or fetches or library):
         found = read_model_file(path, tags, weights).signatures

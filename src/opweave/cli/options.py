@@ -25,6 +25,9 @@ Backend = Annotated[str, Option(help="native, numpy or pjrt.")]
 Device = Annotated[str | None, Option(help="Run through PJRT on this device, such as cuda:0.")]
 Strict = Annotated[bool, Option("--strict", help="Make no rewrites that change low bits.")]
 Floats = Annotated[bool, Option("--floats", help="Give a quantised model floats, and get floats.")]
+Quantize = Annotated[
+    str | None, Option(metavar="TYPE", help="Store weights as int8, float16 or bfloat16.")
+]
 Compiled = Annotated[
     bool, Option("--compiled", help="The model is from `opweave compile`: machine code to trust.")
 ]
@@ -60,12 +63,12 @@ def refuse_with_compiled(**choices: Any) -> None:
             raise BadParameter(f"--{flag} needs the model's own file, not a compiled one.")
 
 
-def load_models(given: list[str] | None) -> "dict[str, ow.Model]":
+def load_models(given: list[str] | None, quantize: str | None = None) -> "dict[str, ow.Model]":
     models = {}
     for text in given or []:
         name, _, path = text.partition("=")
         if not name or not path or name in models:
             raise BadParameter(f"{text!r} is not NAME=PATH with a new name.", param_hint="--model")
         path, _, signature = (path, "", "") if Path(path).exists() else path.partition("#")
-        models[name] = ow.load(path, signature=signature or None)
+        models[name] = ow.load(path, signature=signature or None, quantize=quantize)
     return models

@@ -43,10 +43,13 @@ def run(
     strict: options.Strict = False,
     floats: options.Floats = False,
     weights: options.Weights = None,
+    quantize: options.Quantize = None,
 ) -> None:
     """Run a model on inputs from files, or on each of several photos or sounds, or a folder."""
     if stablehlo and (output or as_json or check):
         raise BadParameter("--stablehlo runs nothing, so it takes no --output, --json or --check.")
+    if quantize and (check or stablehlo):
+        raise BadParameter("--check and --stablehlo take the float model; `bench` gives the error.")
     how, names = Preparation(scaling, sample_rate), Labels.chosen(labels, top)
     how.check()
     many = classes.media_files(files or ())
@@ -69,6 +72,7 @@ def run(
         backend=backend,
         device=device,
         strict=strict,
+        quantize=quantize,
         floats=floats,
     )
     if many:

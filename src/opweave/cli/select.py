@@ -31,6 +31,7 @@ def select(
     quote: reading.Quote = '"',
     escape: reading.Escape = "",
     comment: reading.Comment = "",
+    quantize: options.Quantize = None,
 ) -> None:
     """Run S3 Select SQL, which may call models, on CSV, JSON or Parquet."""
     extras.require("SQL", "sql")
@@ -61,7 +62,10 @@ def select(
         escape=escape,
         comment=comment,
     )
-    where, models = sys.stdin.buffer if source == "-" else source, options.load_models(model)
+    where, models = (
+        sys.stdin.buffer if source == "-" else source,
+        options.load_models(model, quantize),
+    )
     # Records that stream to the terminal would tear the bar.
     has_bar = sys.stderr.isatty() and bool(output or to == "table" or not sys.stdout.isatty())
     with reading.reporting_warnings(), select_output.progress_bar(has_bar) as advance:

@@ -107,6 +107,7 @@ def serve(
     backend: options.Backend = "native",
     device: options.Device = None,
     strict: options.Strict = False,
+    quantize: options.Quantize = None,
 ) -> None:
     """Serve models by REST and gRPC, as TensorFlow Serving does."""
     extras.require("opweave serve", "serve")
@@ -141,7 +142,7 @@ def serve(
         config_poll_seconds=config_poll,
         poll_seconds=poll,
         loading=Loading(
-            Options.chosen(backend, strict, device),
+            Options.chosen(backend, strict, device, quantize),
             tags.split(",") if tags else None,
             feeds,
             fetches,

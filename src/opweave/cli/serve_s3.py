@@ -16,6 +16,7 @@ def serve_s3(
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 9000,
     host: Annotated[str, Option(help="An address beyond loopback needs keys.")] = "127.0.0.1",
     model: options.Models = None,
+    quantize: options.Quantize = None,
 ) -> None:
     """Serve a folder to S3 clients, read-only, with S3 Select.
 
@@ -34,7 +35,7 @@ def serve_s3(
             " AWS_SECRET_ACCESS_KEY, or leave out --host."
         )
     store = Store(folder)
-    models = options.load_models(model)
+    models = options.load_models(model, quantize)
     with listener.listen(host, port) as socket:
         who = "signed requests only" if keys else "any signature"
         report(f"Serving {folder} at {listener.url(socket)} ({who})")

@@ -36,6 +36,7 @@ def view(
     backend: options.Backend = "native",
     strict: options.Strict = False,
     weights: options.Weights = None,
+    quantize: options.Quantize = None,
 ) -> None:
     """Draw a model's graph in a web page. Without input files, it is timed on random inputs."""
     from opweave.viewer import describe, file_page, local
@@ -51,6 +52,7 @@ def view(
         outputs=fetches,
         backend=backend,
         strict=strict,
+        quantize=quantize,
     )
     inputs = read_inputs(files, model.inputs) if files else None
     description = describe(model, _title(path, signature), inputs, profile=profile)

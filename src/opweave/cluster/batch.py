@@ -25,6 +25,7 @@ def batch(
     top: int | None = None,
     scaling: str | None = None,
     sample_rate: int | None = None,
+    quantize: str | None = None,
     **reading: Any,
 ) -> list[Outcome]:
     """Run a model or a SELECT query on files, folders or globs, into a folder of Parquet files.
@@ -35,7 +36,7 @@ def batch(
     would not give. If files fail, the rest are finished, and then the error has their `outcomes`.
 
     A model also takes photos, with a `scaling`, and WAV files, at a `sample_rate`. With a file of
-    `labels`, each gives the names and scores of its `top` classes.
+    `labels`, each gives the names and scores of its `top` classes. `quantize` is `load`'s.
     """
     if ray is None:
         extras.require("A batch", "sql")
@@ -52,7 +53,9 @@ def batch(
     described = job.describe(work, models or {}, signature, keep, reading)
     how, names = Preparation(scaling, sample_rate), None if labels is None else Path(labels)
     how.check()
-    described = described._replace(preparation=how, labels=Labels.chosen(names, top))
+    described = described._replace(
+        preparation=how, labels=Labels.chosen(names, top), quantize=quantize
+    )
     if described.is_for_media and described.sql is not None:
         raise OpweaveError("--labels, --top, --scaling and --sample-rate go with a model.")
     found = sources.find(inputs, Path(output), described.kinds())

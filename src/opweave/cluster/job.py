@@ -41,6 +41,7 @@ class Job(NamedTuple):
     reading: files.Reading
     preparation: Preparation = Preparation()
     labels: Labels | None = None
+    quantize: str | None = None
 
     @property
     def is_for_media(self) -> bool:
@@ -65,7 +66,10 @@ class Job(NamedTuple):
         return files.format_of(name) is not None
 
     def load(self) -> dict[str, Model]:
-        return {name: load(path, signature=chosen) for name, (path, chosen) in self.models.items()}
+        return {
+            name: load(path, signature=chosen, quantize=self.quantize)
+            for name, (path, chosen) in self.models.items()
+        }
 
     def query(self, models: Mapping[str, Model], table: Path | None = None) -> str:
         if self.sql is not None:
@@ -99,7 +103,10 @@ class Job(NamedTuple):
         """Equal for jobs that give equal results. A model counts by its bytes, not its path."""
         models = {name: (_digests(path), chosen) for name, (path, chosen) in self.models.items()}
         media = [self.preparation, self.labels] if self.is_for_media else []
-        text = json.dumps([self.sql, models, self.keep, self.reading, *media], sort_keys=True)
+        storage = [self.quantize] if self.quantize else []
+        text = json.dumps(
+            [self.sql, models, self.keep, self.reading, *media, *storage], sort_keys=True
+        )
         return hashlib.sha256(text.encode()).hexdigest()
 
 

@@ -76,7 +76,7 @@ def targets_for(
 ) -> list[CompileTarget]:
     graphs = [variant.tracing.graph for each in signatures for variant in each.variants]
     types = {value.type.dtype for graph in graphs for n in graph.walk() for value in n.outputs}
-    is_quantised = any(getattr(each.options, "quantize", None) == "int8" for each in signatures)
+    is_quantised = any(each.options.quantize == "int8" for each in signatures)
     return choose(names, system, is_quantised or not types.isdisjoint([dtypes.int8, dtypes.uint8]))
 
 

@@ -80,7 +80,7 @@ def lower(
     graph, scatters = defer_scatters(graph, [deferrable.get(index) for index in written])
     if state:
         graph = stage("state", rewrite(graph, [], changing={inputs[index] for index in state}))
-    graph = stage("optimised", backend.optimise(graph, options.strict))
+    graph = stage("optimised", backend.optimise(graph, options.strict, options.quantize))
     prepare, run = split_prepare(graph)
     run = stage("run", update_in_place(run))  # It moves nodes, and so reorders the captures.
     prepare = stage("prepare", replace(prepare, outputs=run.captures))

@@ -27,6 +27,7 @@ def load(
     strict: bool = False,
     floats: bool = False,
     weights: str | os.PathLike[str] | None = None,
+    quantize: str | None = None,
 ) -> Model:
     """Load a SavedModel folder, a GraphDef, a .tflite or a Keras file. The first call compiles it.
 
@@ -34,9 +35,10 @@ def load(
     which to cut the graph. `backend` is "native", "numpy" or "pjrt". On a `device`, such as
     "cuda:0", it runs through PJRT, and its variables and results stay there. `strict` turns off the
     rewrites that change the low bits of results. With `floats`, a quantised model takes and returns
-    float32. `weights` is the file of weights for a Keras model's architecture.
+    float32. `weights` is the file of weights for a Keras model's architecture. `quantize` is
+    "int8", "float16" or "bfloat16": large weights are stored in it, at some cost in accuracy.
     """
-    options = Options.chosen(backend, strict, device)
+    options = Options.chosen(backend, strict, device, quantize)
     for given in (path,) if weights is None else (path, weights):
         if not isinstance(given, str | os.PathLike) or "\0" in os.fspath(given):
             raise OpweaveError(f"A model is loaded from a path, which {given!r:.60} is not.")

@@ -34,7 +34,10 @@ def compiled_name(model: Model) -> str:
 
 def find_divergence(model: Model, inputs: Mapping[str, Any]) -> Divergence | None:
     """Return None if the back ends give the same outputs. The model's state is left alone."""
-    reference, name = model.instance.copy(backend="numpy", device=HOST), compiled_name(model)
+    reference, name = (
+        model.instance.copy(backend="numpy", device=HOST, quantize=None),
+        compiled_name(model),
+    )
     compiled = model.instance.copy(backend="native")  # On a device, that is PJRT.
     arrays = model.flatten(inputs)
     want = _leaves(reference.copy().dispatch(*arrays))
@@ -102,3 +105,28 @@ def _agreement(got: Array, want: Array) -> Array:
     got, want = got.astype(wide), want.astype(wide)
     largest = np.abs(want[np.isfinite(want)]).max(initial=0)
     return np.asarray(np.isclose(got, want, relative, absolute * largest, equal_nan=True))
+
+
+def quantization_errors(model: Model, inputs: Mapping[str, Any]) -> dict[str, dict[str, float]]:
+    """Hold each output of a quantised model against the float model's, from the same state.
+
+    Floats give their distance as a share of the float result's length, and their greatest
+    difference. Other outputs give the share of their elements that differ.
+    """
+    arrays, errors = model.flatten(inputs), {}
+    narrow, wide = (
+        model.instance.copy(**each).dispatch(*arrays) for each in ({}, {"quantize": None})
+    )
+    for name in wide:
+        got, want = (np.concatenate([x.ravel() for x in _leaves(y[name])]) for y in (narrow, wide))
+        if got.shape != want.shape:
+            errors[name] = {"differing": 1.0}
+        elif dtypes.kind(want.dtype) == "f":
+            is_number = np.isfinite(want)
+            got, want = got[is_number].astype(np.float64), want[is_number].astype(np.float64)
+            distance, length = np.linalg.norm(got - want), np.linalg.norm(want)
+            greatest = float(np.abs(got - want).max(initial=0))
+            errors[name] = {"relative": float(distance / (length or 1)), "greatest": greatest}
+        else:
+            errors[name] = {"differing": np.count_nonzero(got != want) / max(want.size, 1)}
+    return errors

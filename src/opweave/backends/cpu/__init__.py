@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 
+from opweave import dtypes
 from opweave.backends.cpu.assembly import Assembly
 from opweave.backends.cpu.composites import fuse_attention, gelu_in_one_step
 from opweave.backends.cpu.packing import packing_rules
@@ -17,9 +18,12 @@ from opweave.runtime.compiler import host_machine
 from opweave.runtime.machine import Machine
 
 
-def optimise(graph: Graph, strict: bool, target: Target | None = None) -> Graph:
+def optimise(
+    graph: Graph, strict: bool, quantize: str | None = None, target: Target | None = None
+) -> Graph:
     target = target or host_target()
-    rules = [*packing_rules(target, strict), split_long_reduction, *VIEW_RULES]
+    storage = dtypes.dtype_of(quantize) if quantize else None
+    rules = [*packing_rules(target, strict, storage), split_long_reduction, *VIEW_RULES]
     graph = fuse_attention(simplify(graph, strict), target)
     return expand_composites(graph, rules if strict else [*rules, gelu_in_one_step])
 

@@ -1,4 +1,4 @@
-"""Seeing that an int32 operand holds only narrow integers, so that it can be stored as those."""
+"""Seeing that an operand was widened from a narrow type, so that it can be stored as that."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from opweave import dtypes
+from opweave.backends.cpu.quantize import Scaled
 from opweave.core.tensor import Call, Tensor, is_concrete, producer
 from opweave.dtypes import DType
-from opweave.primitives.elementwise import SUBTRACT, XOR, Bitcast, Cast
-from opweave.primitives.shape import Pad, View
+from opweave.primitives.elementwise import MULTIPLY, SUBTRACT, XOR, Bitcast, Cast
+from opweave.primitives.shape import Pad, Reshape, Transpose, View
 
 _MAX_OFFSET = 256
 
@@ -59,6 +60,39 @@ def as_bytes(x: Tensor, dtype: DType) -> Narrow | None:
 def as_float(x: Tensor) -> Tensor:
     found = _below_views(x, lambda leaf: Narrow(Cast(dtypes.float32)(leaf)))
     return Cast(dtypes.float32)(x) if found is None else found.tensor
+
+
+def as_scaled(weights: Tensor) -> Scaled | None:
+    """Return float32 weights as the file's 8-bit or 16-bit ones, with scales of the same rank."""
+    if weights.dtype.itemsize <= 2 and weights.dtype.kind != "b":
+        return Scaled(weights, None)
+    match producer(weights):
+        case Call(Cast(), [source]) if np.can_cast(source.dtype, weights.dtype) or (
+            source.dtype == dtypes.int32 and weights.dtype == dtypes.float32
+        ):
+            return as_scaled(source)
+        case Call(primitive, [source, zero]) if primitive == SUBTRACT and is_concrete(zero):
+            is_same = source.type == weights.type and not zero.numpy().any()
+            return as_scaled(source) if is_same else None
+        case Call(primitive, [source, factor]) if primitive == MULTIPLY:
+            if (
+                source.type == weights.type
+                and factor.dtype.kind == "f"
+                and (found := as_scaled(source))
+            ):
+                factor = Reshape((1,) * (source.ndim - factor.ndim) + factor.type.shape)(factor)
+                return Scaled(
+                    found.stored, factor if found.scales is None else found.scales * factor
+                )
+        case Call(Transpose() as view, [source]) if found := as_scaled(source):
+            return Scaled(view(found.stored), None if found.scales is None else view(found.scales))
+        case Call(Reshape(shape=shape) as view, [source]) if found := as_scaled(source):
+            if (scales := found.scales) is None:
+                return Scaled(view(found.stored), None)
+            columns = scales.type.size
+            if shape and (columns == 1 or columns == scales.type.shape[-1] == shape[-1]):
+                return Scaled(view(found.stored), Reshape((*[1] * len(shape[1:]), columns))(scales))
+    return None
 
 
 def _is_small(x: Tensor) -> bool:

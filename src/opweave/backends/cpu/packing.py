@@ -10,9 +10,10 @@ import numpy as np
 
 from opweave import dtypes
 from opweave import operations as ops
+from opweave.backends.cpu import quantize
 from opweave.backends.cpu.kernels import tile, winograd
 from opweave.backends.cpu.kernels.product import row_limit
-from opweave.backends.cpu.narrowing import Narrow, as_bytes, as_float, as_int16
+from opweave.backends.cpu.narrowing import Narrow, as_bytes, as_float, as_int16, as_scaled
 from opweave.backends.cpu.primitives import (
     Depthwise,
     Product,
@@ -20,8 +21,10 @@ from opweave.backends.cpu.primitives import (
     WinogradInput,
     WinogradProduct,
 )
+from opweave.backends.cpu.quantize import Scaled
 from opweave.backends.cpu.target import Target
-from opweave.core.tensor import Tensor, is_weight_only, producer
+from opweave.core.tensor import Call, Tensor, is_weight_only, producer
+from opweave.dtypes import DType
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
 from opweave.passes.rewrite import Rule
@@ -33,12 +36,20 @@ from opweave.primitives.shape import Broadcast, Pad, Reshape, Transpose
 _MEMORY_BYTES_PER_CYCLE = 6
 # Cycles to transform one vector of one point of a patch, each way.
 _TRANSFORM_CYCLES = 4
+_MANY_ROWS = 192
+_MIN_BYTE_DEPTH, _MAX_BYTE_TERMS = 16, 2**31 // (255 * 128)
+
+# Without VNNI, this many products of byte pairs are summed in 16 bits. On AVX2, 2 is a sixth faster
+# than 1 for half a bit of the weights' precision; 4 is no faster.
+_BYTE_STEPS = 2
 _MAX_EXACT_TAPS = 2**24 // 384**2
 
 
-def packing_rules(target: Target, strict: bool) -> list[Rule]:
-    packer = _Packer(target, strict)
-    return [Rule((MatMul,), packer.matmul), Rule((Conv,), packer.conv)]
+def packing_rules(target: Target, strict: bool, storage: DType | None = None) -> list[Rule]:
+    """With `storage`, large weights are quantised to that type."""
+    packer = _Packer(target, strict, storage)
+    tables = [] if storage is None else [quantize.table_rule(storage)]
+    return [Rule((MatMul,), packer.matmul), Rule((Conv,), packer.conv), *tables]
 
 
 def _shaped(x: Tensor, *shape: Dim) -> Tensor:
@@ -46,14 +57,14 @@ def _shaped(x: Tensor, *shape: Dim) -> Tensor:
 
 
 class _Packer:
-    def __init__(self, target: Target, strict: bool) -> None:
-        self._target, self._strict = target, strict
+    def __init__(self, target: Target, strict: bool, storage: DType | None) -> None:
+        self._target, self._strict, self._storage = target, strict, storage
 
     def matmul(self, matmul: MatMul, x: Tensor, y: Tensor) -> Tensor | None:
         if _is_left_alone(x, y):
             return None
         shape = matmul.infer(x.type, y.type).shape
-        x = _shaped(x, *[1] * (len(shape) - x.ndim), *x.type.shape)
+        x = _shaped(_with_whole_rows(x), *[1] * (len(shape) - x.ndim), *x.type.shape)
         batch = y.type.shape[:-2]
         if all(size == 1 for size in batch):  # One matrix for all, so every leading axis is rows.
             rank, batch = len(shape) - 1, ()
@@ -102,36 +113,76 @@ class _Packer:
         space: Shape,
     ) -> Tensor:
         """Multiply by weights of the shape [*batch, *window, depth, columns]."""
-        columns, lanes, rows = (
-            weights.type.shape[-1],
-            self._target.lanes(x.dtype),
-            dims.product(space),
-        )
-        width = tile.panel_width(self._target, x.dtype, rows, columns, row_limit(space))
-        product = Product(columns, strides, dilations)
+        columns, rows = weights.type.shape[-1], dims.product(space)
+        lanes, product = self._target.lanes(x.dtype), Product(columns, strides, dilations)
         run = weights.type.shape[-2] * (weights.type.shape[-3] if dilations[-1] == 1 else 1)
         if dims.at_least(lanes // 2 - 1, columns) and dims.estimate(run) >= lanes:
-            width = 1
-        elif (narrow := self._narrow_operands(x, weights)) is not None:
+            return _packed_product(product, x, weights, 1, rows)
+        # Few rows wait for such weights in any layout, so they share the layout of many rows.
+        is_streamed = self._is_large(weights) and dims.at_least(tile.MAX_SCATTERED_ROWS, rows)
+        width = tile.panel_width(
+            self._target, x.dtype, _MANY_ROWS if is_streamed else rows, columns, row_limit(space)
+        )
+        if (narrow := self._narrow_operands(x, weights)) is not None:
             return _narrow_product(product, *narrow, width)
-        packed = _in_panels(weights, width, weights.ndim - len(strides) - 2)
-        if not is_weight_only(packed) and _is_worth_storing(weights, rows):
-            packed = Stored()(packed)
-        return product(x, packed)
+        is_quantized = self._storage is not None and quantize.is_worth_narrowing(weights)
+        if is_quantized and self._storage == dtypes.int8 and _suits_bytes(weights, len(strides)):
+            return self._byte_product(product, x, weights, width)
+        stored, scales = self._as_stored(weights, len(strides), is_quantized)
+        sums = _packed_product(product, x, stored, width, rows)
+        return sums if scales is None else sums * scales
+
+    def _is_large(self, weights: Tensor) -> bool:
+        size = weights.type.size * weights.dtype.itemsize
+        return is_weight_only(weights) and dims.at_least(size, self._target.cache_bytes)
+
+    def _as_stored(self, weights: Tensor, rank: int, is_quantized: bool) -> Scaled:
+        """Return the weights that the kernel loads and widens, and the scales for its sums."""
+        # Without vector instructions for it, widening would take longer than the product.
+        may_stay = weights.dtype == dtypes.float32 and self._target.name != "portable"
+        if may_stay and self._is_large(weights) and (own := as_scaled(weights)):
+            if own.scales is None:
+                return own
+            if not self._strict and own.scales.type.size == own.scales.type.shape[-1]:
+                return Scaled(own.stored, _shaped(own.scales, own.scales.type.size))
+        if is_quantized and self._storage is not None:
+            return quantize.narrowed(weights, self._storage, weights.ndim - rank - 2)
+        return Scaled(weights, None)
+
+    def _byte_product(self, product: Product, x: Tensor, weights: Tensor, width: int) -> Tensor:
+        """Multiply int8 weights by activations that are scaled by row, or by image for a window."""
+        target, rank = self._target, len(product.strides)
+        steps = _BYTE_STEPS if target.byte_pairs and not target.byte_dot else 0
+        first, extra = weights.ndim - rank - 2, -weights.type.shape[-2] % (4 * max(steps, 1))
+        stored, scales = quantize.narrowed(_deepened(weights, extra), dtypes.int8, first, steps)
+        spans = zip(range(-rank - 1, -1), weights.type.shape[first:], product.strides, strict=False)
+        axes = [axis for axis, size, stride in spans if (size, stride) != (1, 1)]
+        rows = quantize.to_bytes(x, [*axes, -1], target.byte_type or dtypes.uint8)
+        if steps:
+            width = min(width, (2 if target.registers == 16 else 4) * target.lanes(x.dtype))
+        left = Narrow(_lengthened(rows.stored, extra))
+        sums = _narrow_product(replace(product, steps=steps), left, stored, width)
+        centred = ops.astype(sums, x.dtype) - rows.zero * quantize.column_totals(stored, first)
+        return centred * rows.scales * scales
 
     def _narrow_operands(self, x: Tensor, weights: Tensor) -> tuple[Narrow, Tensor] | None:
         if x.dtype != dtypes.int32:
             return None
-        if (byte_type := self._target.byte_type) is not None:
-            left, right = as_bytes(x, byte_type), as_bytes(weights, dtypes.int8)
-            if left and right and not right.offset:
-                return left, right.tensor
+        signed = as_bytes(weights, dtypes.int8)
+        stored = None if signed is None or signed.offset else signed.tensor
+        byte_type = self._target.byte_type
+        if stored is not None and byte_type is not None and (left := as_bytes(x, byte_type)):
+            return left, stored
         left, right = as_int16(x), as_int16(weights)
+        if left and stored is not None and self._is_large(stored):
+            return left, stored  # The kernel widens them.
         return (left, right.tensor) if left and right else None
 
     def _winograd_tile(self, conv: Conv, x: Tensor, kernel: Tensor, shape: Shape) -> int:
         """Return the tile with which a cost model expects the fewest cycles, or 0 for none."""
         if self._strict or conv != Conv((1, 1), (1, 1)) or x.dtype != dtypes.float32:
+            return 0
+        if self._storage is not None:  # Its weights are larger, and it magnifies their rounding.
             return 0
         if kernel.type.shape[:2] != (3, 3) or not is_weight_only(kernel):
             return 0
@@ -171,6 +222,28 @@ def _is_left_alone(x: Tensor, y: Tensor) -> bool:
     return x.dtype.kind == "c" or (is_weight_only(x) and is_weight_only(y))
 
 
+def _with_whole_rows(x: Tensor) -> Tensor:
+    """Store an operand whose rows are pieced together by a transpose, as attention's are."""
+    match producer(x):
+        case Call(Reshape(), [source]) if source.type.shape[-1:] != x.type.shape[-1:]:
+            if (call := producer(source)) and isinstance(call.primitive, Transpose):
+                return x if is_weight_only(x) else Stored()(x)
+    return x
+
+
+def _suits_bytes(weights: Tensor, rank: int) -> bool:
+    """A first layer's few channels would not fill a group, and too many would overflow a sum."""
+    terms = dims.product(weights.type.shape[-rank - 2 : -1])
+    return weights.type.shape[-2] >= _MIN_BYTE_DEPTH and terms <= _MAX_BYTE_TERMS
+
+
+def _packed_product(product: Product, x: Tensor, weights: Tensor, width: int, rows: Dim) -> Tensor:
+    packed = _in_panels(weights, width, weights.ndim - len(product.strides) - 2)
+    if not is_weight_only(packed) and _is_worth_storing(weights, rows):
+        packed = Stored()(packed)
+    return product(x, packed)
+
+
 def _is_worth_storing(weights: Tensor, rows: Dim) -> bool:
     """Tell whether to copy weights that change into panels, or read them where they are."""
     while (call := producer(weights)) and isinstance(call.primitive, Reshape):
@@ -191,13 +264,17 @@ def _lengthened(x: Tensor, extra: Dim) -> Tensor:
     return x if extra == 0 else Pad(widths)(x, Tensor(np.zeros((), x.dtype)))
 
 
+def _deepened(weights: Tensor, extra: Dim) -> Tensor:
+    """Add rows of zeros."""
+    return ops.matrix_transpose(_lengthened(ops.matrix_transpose(weights), extra))
+
+
 def _narrow_product(product: Product, x: Narrow, weights: Tensor, width: int) -> Tensor:
     """Multiply narrow integers in groups that fill an int32, then take out the zero point."""
-    group, axis = 4 // weights.dtype.itemsize, weights.ndim - len(product.strides) - 2
+    group, axis = 4 // x.tensor.dtype.itemsize, weights.ndim - len(product.strides) - 2
     *leading, depth, columns = weights.type.shape
     extra = -depth % group
-    grouped = ops.matrix_transpose(_lengthened(ops.matrix_transpose(weights), extra))
-    grouped = _shaped(grouped, *leading, (depth + extra) // group, group, columns)
+    grouped = _shaped(_deepened(weights, extra), *leading, (depth + extra) // group, group, columns)
     grouped = _shaped(ops.matrix_transpose(grouped), *grouped.type.shape[:-2], columns * group)
     packed = _in_panels(grouped, width * group, axis)
     sums = replace(product, group=group)(

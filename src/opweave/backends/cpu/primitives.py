@@ -30,13 +30,15 @@ class Product(Primitive):
     x is [*batch, *space, depth], and the result [*batch, *space, columns]. The weights are
     [*batch, panels, *window, depth, width]: columns are cut into panels, the last padded.
     With a `group`, operands are narrow integers and sums int32. The weights then end in
-    [depth / group, width * group], with each column's group together.
+    [depth / group, width * group], with each column's group together. Otherwise weights may be
+    of a narrower type than x. If `steps` is not 0, `quantize.Scales` has bounded the weights.
     """
 
     columns: Dim
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
     group: int = 1
+    steps: int = 0
 
     def infer(self, x: TensorType, weights: TensorType) -> TensorType:
         rank = len(self.strides)

@@ -203,6 +203,11 @@ class Vec:
             operands = [words.regrouped(self.dtype), weights]
         return addend._call(f"llvm.{intrinsic}", [addend, *operands], operands)
 
+    def pair_sums(self, weights: Vec, intrinsic: str) -> Vec:
+        """Multiply each four int8 `weights` by these four uint8, and sum each pair in an int16."""
+        x = self.regrouped(dtypes.int32).spread(weights.lanes // 4).regrouped(self.dtype)
+        return x.regrouped(dtypes.int16)._call(f"llvm.{intrinsic}", [x, weights], [x, weights])
+
     def regrouped(self, dtype: DType) -> Vec:
         """Return the same bits as lanes of another width."""
         lanes = self.lanes * self.dtype.itemsize // dtype.itemsize

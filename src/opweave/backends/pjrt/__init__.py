@@ -28,7 +28,7 @@ __all__ = [
 class DeviceBackend:
     device: Device
 
-    def optimise(self, graph: Graph, strict: bool) -> Graph:
+    def optimise(self, graph: Graph, strict: bool, quantize: str | None = None) -> Graph:
         return expand_composites(simplify(graph, strict))
 
     def compile(self, run: Graph, profile: bool, donated: Sequence[int]) -> Executable:

@@ -125,7 +125,12 @@ def load_servable(name: str, version: int, path: Path, how: Loading) -> Servable
         ends: dict[str, Any] = {"tags": how.tags, "inputs": how.inputs, "outputs": how.outputs}
         options = how.options
         model = load(
-            path, backend=options.backend, device=options.device, strict=options.strict, **ends
+            path,
+            backend=options.backend,
+            device=options.device,
+            strict=options.strict,
+            quantize=options.quantize,
+            **ends,
         )
         only = Signature(DEFAULT_SIGNATURE, model, is_saved_model=False)
         return Servable(name, version, {only.name: only}, {}, {only.name: _definition(only)})

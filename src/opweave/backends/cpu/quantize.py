@@ -1,0 +1,170 @@
+"""Storing weights in a narrow type, and scaling activations to bytes.
+
+Weights are narrowed by primitives of the `prepare` graph, so the weight store and compiled models
+hold only the packed narrow form.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from opweave import dtypes
+from opweave import operations as ops
+from opweave.core.primitive import Primitive
+from opweave.core.tensor import Tensor, is_weight_only
+from opweave.dtypes import Array, DType
+from opweave.ir import dims
+from opweave.ir.types import TensorType
+from opweave.passes.rewrite import Rule
+from opweave.primitives.indexing import Gather
+from opweave.primitives.shape import Reshape
+
+# Fewer weights than this, or shorter rows of a table, save nothing beside their scales.
+_MIN_WEIGHTS, _MIN_ROW = 1024, 16
+# Weights are worked on in pieces of this many, which stay in the cache and take no memory.
+_PIECE = 1 << 17
+_TINY = float(np.finfo(np.float32).tiny)
+
+
+class Scaled(NamedTuple):
+    """Weights that equal `stored * scales`. None stands for scales of 1."""
+
+    stored: Tensor
+    scales: Tensor | None
+
+
+def _pieces(x: Array) -> Iterator[tuple[object, ...]]:
+    """Yield the subscripts of runs of columns."""
+    step = max(_PIECE * x.shape[-1] // x.size, 64)
+    return ((..., slice(start, start + step)) for start in range(0, x.shape[-1], step))
+
+
+@dataclass(frozen=True)
+class Scales(Primitive):
+    """For each column of [..., terms, columns], the unit in which `dtype` holds it.
+
+    Without VNNI, x86 sums products of bytes in 16 bits: two neighbours in each of `steps` groups of
+    four. The unit is then large enough that no such sum saturates, whatever the activations.
+    """
+
+    dtype: DType
+    steps: int = 0
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.with_shape(*x.shape[:-2], 1, x.shape[-1])
+
+    def reference(self, x: Array) -> Array:
+        return np.concatenate([self._of_piece(x[piece]) for piece in _pieces(x)], -1)
+
+    def _of_piece(self, x: Array) -> Array:
+        size = np.abs(x)
+        if self.dtype != dtypes.int8:  # A power of two only keeps large weights finite.
+            peak = size.max(-2, keepdims=True, initial=_TINY, where=size < np.inf)
+            return np.ldexp(np.float32(1), np.maximum(np.frexp(peak)[1] - 15, -126))
+        scales = size.max(-2, keepdims=True, initial=127 * _TINY) / 127
+        if not self.steps:
+            return scales
+        # The greater of the sums of the positive and of the negative weights is half of this.
+        twice = self._sums(size) + np.abs(self._sums(x))
+        # 255 * 128 fits, and rounding adds at most a half to each weight.
+        return np.maximum(scales, twice.max(-2, keepdims=True) / np.float32(2 * (128 - self.steps)))
+
+    def _sums(self, x: Array) -> Array:
+        pairs = x[..., ::2, :] + x[..., 1::2, :]
+        pairs = pairs.reshape(*x.shape[:-2], -1, self.steps, 2, x.shape[-1])
+        return pairs.sum(-3).reshape(*x.shape[:-2], -1, x.shape[-1])
+
+
+@dataclass(frozen=True)
+class Narrowed(Primitive):
+    """Weights over their scales, rounded to `dtype`."""
+
+    dtype: DType
+
+    def infer(self, x: TensorType, scales: TensorType) -> TensorType:
+        return TensorType(self.dtype, x.shape)
+
+    def reference(self, x: Array, scales: Array) -> Array:
+        result = np.empty_like(x, self.dtype)
+        for piece in _pieces(x):
+            ratios = x[piece] / scales[piece]
+            result[piece] = np.rint(ratios, ratios) if self.dtype == dtypes.int8 else ratios
+        return result
+
+
+@dataclass(frozen=True)
+class ColumnTotals(Primitive):
+    """The float32 sum of each column of narrow [..., terms, columns], with no wide copy of it."""
+
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType(dtypes.float32, (*x.shape[:-2], 1, x.shape[-1]))
+
+    def reference(self, x: Array) -> Array:
+        totals: Array = x.sum(-2, np.int32, keepdims=True).astype(np.float32)
+        return totals
+
+
+def is_worth_narrowing(weights: Tensor) -> bool:
+    is_float = weights.dtype == dtypes.float32 and is_weight_only(weights)
+    return is_float and dims.at_least(weights.type.size, _MIN_WEIGHTS)
+
+
+def narrowed(weights: Tensor, dtype: DType, first: int, steps: int = 0) -> Scaled:
+    """Narrow weights, with a scale for each column. Its terms are the axes from `first` on."""
+    if dtypes.is_bfloat16(dtype):  # It has the range of float32.
+        return Scaled(ops.astype(weights, dtype), None)
+    matrix = _as_matrix(weights, first)
+    scales = Scales(dtype, steps)(matrix)
+    stored = Reshape(weights.type.shape)(Narrowed(dtype)(matrix, scales))
+    return Scaled(stored, _for_columns(scales, weights, first))
+
+
+def column_totals(stored: Tensor, first: int) -> Tensor:
+    return _for_columns(ColumnTotals()(_as_matrix(stored, first)), stored, first)
+
+
+def _as_matrix(weights: Tensor, first: int) -> Tensor:
+    shape = weights.type.shape
+    return Reshape((*shape[:first], dims.product(shape[first:-1]), shape[-1]))(weights)
+
+
+def _for_columns(vector: Tensor, weights: Tensor, first: int) -> Tensor:
+    """Shape it to broadcast to the product, which has an axis for each one of the window."""
+    shape = weights.type.shape
+    return Reshape((*shape[:first], *[1] * (weights.ndim - first - 2), shape[-1]))(vector)
+
+
+class Bytes(NamedTuple):
+    """Activations that are close to `(stored - zero) * scales`."""
+
+    stored: Tensor
+    zero: Tensor
+    scales: Tensor
+
+
+def to_bytes(x: Tensor, axes: Sequence[int], dtype: DType) -> Bytes:
+    """Spread the range of x over `axes` across a byte, with 0 exact. NaN passes to the scale."""
+    low = ops.minimum(ops.min(x, axes, keepdims=True), 0)
+    high = ops.maximum(ops.max(x, axes, keepdims=True), 0)
+    # Both ends may round outward, which one spare level leaves room for.
+    scales = ops.maximum(high * (1 / 254) - low * (1 / 254), _TINY)
+    inverse = 1 / scales
+    zero = float(np.iinfo(dtype).min) - ops.round(low * inverse)
+    return Bytes(ops.astype(ops.round(x * inverse) + zero, dtype), zero, scales)
+
+
+def table_rule(dtype: DType) -> Rule:
+    """Store an embedding table narrow, with a scale for each row, and widen the rows taken."""
+
+    def gather_narrow(gather: Gather, table: Tensor, indices: Tensor) -> Tensor | None:
+        if gather.axis or table.ndim != 2 or is_weight_only(indices):
+            return None
+        if not is_worth_narrowing(table) or not dims.at_least(table.type.shape[1], _MIN_ROW):
+            return None
+        stored, scales = narrowed(ops.matrix_transpose(table), dtype, 0)
+        rows = ops.astype(gather(ops.matrix_transpose(stored), indices), table.dtype)
+        return rows if scales is None else rows * gather(ops.expand_dims(scales, 1), indices)
+
+    return Rule((Gather,), gather_narrow)
