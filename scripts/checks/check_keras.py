@@ -45,7 +45,7 @@ def compare(model, arrays, batch):
         same = (got == want) | (np.isnan(got) & np.isnan(want))
         scale = np.abs(want[np.isfinite(want)]).max(initial=1e-30)
         errors.append(np.abs(got[~same] - want[~same]).max(initial=0) / scale)
-    kernels = model.instance.dispatch.program_for(model.flatten(inputs)).kernels
+    kernels = model.profile(inputs, seconds=0) if batch == BATCHES[-1] else []
     return np.max(errors), [kernel for kernel in kernels if not kernel.native]
 
 
@@ -54,7 +54,7 @@ def check(folder, names):
     names = names or sorted(path.parent.name for path in folder.glob("*/io.npz"))
     for name in names:
         try:
-            model = ow.load(folder / name / "saved_model")._with_options(profile=True)
+            model = ow.load(folder / name / "saved_model")
             with np.load(folder / name / "io.npz") as arrays:
                 results = [compare(model, arrays, batch) for batch in BATCHES]
         except ow.OpweaveError as fault:

@@ -11,6 +11,7 @@ _MODULES = {
     "special": ("scipy",),
     "sql": ("lark", "pyarrow"),
     "stablehlo": ("jaxlib",),
+    "text": ("regex", "sentencepiece"),
 }
 
 

@@ -67,6 +67,15 @@ class Table:
         self._buffer.view(start, 4 * count)
         return [Table(self._buffer, self._buffer.follow(start + 4 * n)) for n in range(count)]
 
+    def strings(self, slot: int) -> list[bytes]:
+        start, count = self._vector(slot)
+        self._buffer.view(start, 4 * count)
+        found = []
+        for place in map(self._buffer.follow, range(start, start + 4 * count, 4)):
+            found.append(bytes(self._buffer.view(place + 4, self._buffer.scalar("I", place))))
+            self._buffer.spend(len(found[-1]))
+        return found
+
     def view(self, slot: int) -> memoryview:
         """Return a vector of bytes without reading it."""
         return self._buffer.view(*self._vector(slot))

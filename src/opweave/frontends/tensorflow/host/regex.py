@@ -16,7 +16,7 @@ _ASCII_CLASS = rb"\[(?!\^)(\[:[a-z]+:\]|\\[ -/:-@\[-`{-~dswtnr]|[ -Z^-~])+\]"
 
 
 def full_match(x: Array, pattern: Array) -> Array:
-    return each(_compile(pattern.item()).fullmatch, x, dtypes.bool_)
+    return each(compile_pattern(pattern.item()).fullmatch, x, dtypes.bool_)
 
 
 def replace(x: Array, pattern: Array, rewrite: Array, *, everywhere: bool) -> Array:
@@ -24,7 +24,7 @@ def replace(x: Array, pattern: Array, rewrite: Array, *, everywhere: bool) -> Ar
 
 
 @functools.lru_cache(maxsize=128)
-def _compile(pattern: bytes) -> Any:
+def compile_pattern(pattern: bytes) -> Any:
     import re2
 
     options = re2.Options()
@@ -38,7 +38,7 @@ def _compile(pattern: bytes) -> Any:
 
 @functools.lru_cache(maxsize=128)
 def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[bytes], bytes]:
-    regex = _compile(pattern)
+    regex = compile_pattern(pattern)
     if (
         everywhere
         and len(rewrite) <= 1

@@ -1,0 +1,175 @@
+"""Unicode's normal forms, case folding, and the stored mapping of `FastBertNormalizer`."""
+
+import functools
+import unicodedata
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from opweave.dtypes import Array
+from opweave.errors import OpweaveError
+from opweave.frontends.tensorflow.host.rows import counts_of, places_of, splits_of
+from opweave.frontends.tensorflow.host.strings import each, lengths, objects
+from opweave.frontends.tensorflow.host.text.characters import Batch, Classes, Memo, decode, encode
+from opweave.frontends.tensorflow.host.text.stored import Trie, root_table, trusting
+
+# Unicode's Default_Ignorable_Code_Point, which case folding removes: first and last of each range.
+_IGNORABLE = (
+    *((0xAD, 0xAD), (0x34F, 0x34F), (0x61C, 0x61C), (0x115F, 0x1160), (0x17B4, 0x17B5)),
+    *((0x180B, 0x180F), (0x200B, 0x200F), (0x202A, 0x202E), (0x2060, 0x206F), (0x3164, 0x3164)),
+    *((0xFE00, 0xFE0F), (0xFEFF, 0xFEFF), (0xFFA0, 0xFFA0), (0xFFF0, 0xFFF8)),
+    *((0x1BCA0, 0x1BCA3), (0x1D173, 0x1D17A), (0xE0000, 0xE0FFF)),
+)
+
+
+def normalize(x: Array, *, form: Any) -> Array:
+    def normal(data: bytes) -> bytes:
+        return data if data.isascii() else encode(unicodedata.normalize(form, decode(data)))
+
+    return each(normal, x)
+
+
+def _fold(code: int) -> str:
+    """Unicode's NFKC_Casefold of one character."""
+    if any(first <= code <= last for first, last in _IGNORABLE):
+        return ""
+    text, before = chr(code), None
+    while text != before:
+        before, text = text, unicodedata.normalize("NFKC", text.casefold())
+    return text
+
+
+_FOLDS = Memo(_fold)
+
+
+def fold_case(x: Array) -> Array:
+    def folded(data: bytes) -> bytes:
+        if data.isascii():
+            return data.lower()
+        return encode(unicodedata.normalize("NFC", decode(data).translate(_FOLDS)))
+
+    return each(folded, x)
+
+
+def normalize_with_map(x: Array, *, form: Any) -> tuple[Array, Array]:
+    """A map is a string of int32: for each offset in the result, that in the source."""
+    strings, normal = x.ravel().tolist(), normalize(x, form=form)
+    identity = np.arange(lengths(strings).max(initial=0) + 1, dtype=np.int32).tobytes()
+    maps = objects(
+        identity[: 4 * len(source) + 4] if source == result else _offset_map(decode(source), form)
+        for source, result in zip(strings, normal.flat, strict=True)
+    )
+    return normal, maps.reshape(x.shape)
+
+
+def _offset_map(text: str, form: Any) -> bytes:
+    """As in ICU, an offset inside what has changed maps to the end of that."""
+    sources, start = [], 0
+    for segment in _segments(text, form):
+        normal, end = unicodedata.normalize(form, segment), start + len(encode(segment))
+        sources += (
+            range(start, end) if normal == segment else [start, *[end] * (len(encode(normal)) - 1)]
+        )
+        start = end
+    return np.array([*sources, start], np.int32).tobytes()
+
+
+def _segments(text: str, form: Any) -> Iterator[str]:
+    """Cut a text into the shortest parts that can be normalised alone."""
+    normal, start = functools.partial(unicodedata.normalize, form), 0
+    for place in range(1, len(text)):
+        if not text[place].isascii():
+            first, segment = (
+                unicodedata.normalize(f"{form[:-1]}D", text[place])[0],
+                text[start:place],
+            )
+            if unicodedata.combining(first):
+                if _takes_marks(text[place - 1], form):
+                    continue
+            elif normal(segment + text[place]) != normal(segment) + normal(text[place]):
+                continue
+        yield text[start:place]
+        start = place
+    yield text[start:]
+
+
+@functools.lru_cache(maxsize=4096)
+def _takes_marks(character: str, form: Any) -> bool:
+    """Tell whether a combining mark after a character could change or move past a part of it."""
+    last = unicodedata.normalize(f"{form[:-1]}D", character)[-1]
+    return unicodedata.combining(last) > 1 or (form[-1] == "C" and last in _composing())
+
+
+@functools.cache
+def _composing() -> frozenset[str]:
+    """The characters with which a canonical composition starts. All lie below U+12000."""
+    parts = map(unicodedata.decomposition, map(chr, range(0x12000)))
+    return frozenset(chr(int(p.split()[0], 16)) for p in parts if " " in p and p[0] != "<")
+
+
+def find_sources(maps: Array, offsets: Array, splits: Array) -> Array:
+    """Each row that has any offsets takes the next map."""
+    counts, tables = counts_of(splits, offsets.size), maps.ravel().tolist()
+    counts = counts[counts > 0]
+    if len(counts) != len(tables):
+        raise OpweaveError(
+            f"There are {len(counts)} rows of offsets for {len(tables)} offset maps."
+        )
+    bounds = splits_of(lengths(tables) // 4)
+    places = np.minimum(offsets.ravel() + bounds[:-1].repeat(counts), bounds[1:].repeat(counts) - 1)
+    sources = np.frombuffer(b"".join(tables), np.int32).take(places, mode="clip")
+    return np.where(offsets.ravel() < 0, 0, sources).astype(np.int64)
+
+
+class _StoredMapping:
+    """What replaces each character, for those that change."""
+
+    _CHANGES, _LENGTH_BITS = 1 << 30, 6
+
+    def __init__(self, model: bytes) -> None:
+        root = root_table(model)
+        self._trie, self._for_nul = Trie(root.array(1, "I")), root.scalar(2, "i")
+        self._pool = bytes(root.view(3))
+        self._texts = Memo(lambda code: decode(self._replacement(chr(code))))
+        self.sizes = Classes(lambda character: len(self._replacement(character)))
+        self.changes = Classes(lambda character: self._entry(character) is not None)
+        plain = [self._replacement(chr(code)) for code in range(128)]
+        self._is_bytewise = max(map(len, plain)) <= 1
+        self._table = bytes(new[0] if new else 0 for new in plain).ljust(256)
+        self._deleted = bytes(code for code, new in enumerate(plain) if not new)
+
+    def _entry(self, character: str) -> int | None:
+        entry = self._for_nul if character == "\0" else self._trie.find(encode(character))
+        return entry ^ self._CHANGES if entry >= self._CHANGES else None
+
+    def _replacement(self, character: str) -> bytes:
+        if (entry := self._entry(character)) is None:
+            return encode(character)
+        start, size = divmod(entry, 1 << self._LENGTH_BITS)
+        return self._pool[start : start + size]
+
+    def apply(self, data: bytes) -> bytes:
+        if self._is_bytewise and data.isascii():
+            return data.translate(self._table, self._deleted)
+        return encode(decode(data).translate(self._texts))
+
+
+_stored_mapping = functools.lru_cache(maxsize=8)(_StoredMapping)
+
+
+@trusting
+def map_characters(x: Array, model: Array) -> Array:
+    return objects(map(_stored_mapping(model.item()).apply, x.tolist()))
+
+
+@trusting
+def mapped_offsets(x: Array, model: Array) -> tuple[Array, Array]:
+    """Return, for each byte of each result and for its end, the offset in the source."""
+    mapping, batch = _stored_mapping(model.item()), Batch(x.tolist())
+    sizes = mapping.sizes(batch.codes).astype(np.int64)
+    sizes[batch.feeds] = 1
+    characters, within = places_of(sizes)
+    offsets = batch.offsets[characters] + within * (1 - mapping.changes(batch.codes))[characters]
+    splits, offsets, _ = batch.locate(offsets, offsets)
+    return offsets, splits
