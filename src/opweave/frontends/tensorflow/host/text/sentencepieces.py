@@ -82,12 +82,15 @@ def tokenize(
     dtype: DType,
     all_best: bool,
 ) -> tuple[Array, Array]:
-    options = dict(zip(("add_bos", "add_eos", "reverse"), map(bool, flags), strict=True))
+    add_bos, add_eos, reverse = map(bool, flags)
+    options = {"add_bos": add_bos, "add_eos": add_eos}
     with _using(model) as library:
         kind = bytes if dtype == dtypes.string else int
         rows = _encode(library, x, choices, alpha, all_best, return_type=kind, **options)
     splits = splits_of(lengths(rows))
-    return np.fromiter(chain.from_iterable(rows), dtype, splits[-1]), splits
+    # The library's own reversal would leave the marks where they are.
+    values = chain.from_iterable(map(reversed, rows) if reverse else rows)
+    return np.fromiter(values, dtype, splits[-1]), splits
 
 
 def tokenize_with_offsets(

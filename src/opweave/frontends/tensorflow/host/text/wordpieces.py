@@ -4,6 +4,7 @@ Either splits one word at a time in Python, and remembers the result.
 """
 
 import functools
+import re
 import struct
 import unicodedata
 from collections.abc import Callable
@@ -22,14 +23,19 @@ from opweave.frontends.tensorflow.host.text.characters import (
     Batch,
     Classes,
     Memo,
-    decode,
-    encode,
 )
 from opweave.frontends.tensorflow.host.text.stored import Trie, root_table, trusting
 
 # A piece of a word: its id, and its first and last byte, exclusive.
 _PIECE = struct.Struct("3i")
 _UNKNOWN, _WHOLE_WORD = -1, -2
+# A character of UTF-8, or as much of one as there is.
+_CHARACTER = re.compile(
+    rb"[\xc2-\xdf][\x80-\xbf]"
+    rb"|(?:\xe0[\xa0-\xbf]|\xed[\x80-\x9f]|[\xe1-\xec\xee\xef][\x80-\xbf])[\x80-\xbf]?"
+    rb"|(?:\xf0[\x90-\xbf]|\xf4[\x80-\x8f]|[\xf1-\xf3][\x80-\xbf])[\x80-\xbf]{0,2}|.",
+    re.DOTALL,
+)
 
 
 class _Vocabulary:
@@ -101,7 +107,7 @@ def _of_table(content: tables.Content | None, rules: Rules) -> _Vocabulary:
 def _character_bounds(word: bytes) -> range | list[int]:
     if word.isascii():
         return range(len(word) + 1)
-    return [0, *accumulate(len(encode(character)) for character in decode(word))]
+    return [0, *accumulate(map(len, _CHARACTER.findall(word)))]
 
 
 def table_pieces(x: Array, table: Array, *, rules: Rules) -> Array:
