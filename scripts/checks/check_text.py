@@ -32,7 +32,8 @@ def random_batch(chance):
         each for each in chance.choice([WORDS, WORDS + CHARACTERS, CHARACTERS]) if admits(each)
     ]
     rows = (chance.choices(parts, k=chance.randrange(9)) for _ in range(chance.randrange(1, 9)))
-    return np.array([b"".join(x + chance.choice(SPACES) for x in row) for row in rows], object)
+    strings = [b"".join(x + chance.choice(SPACES) for x in row) for row in rows]
+    return np.array([*strings, b"end"], object)  # tensorflow-text crashes on some empty results.
 
 
 def check(name, batches):
@@ -59,7 +60,9 @@ def check(name, batches):
 
     for _ in range(batches):
         if found := difference(batch := random_batch(chance)):
-            alone = (difference(np.array([each], object)) for each in sorted(batch, key=len))
+            alone = (
+                difference(np.array([each, b"end"], object)) for each in sorted(batch, key=len)
+            )
             return next(filter(None, alone), found)
     return None
 

@@ -11,8 +11,6 @@ from opweave.core.tensor import Tensor, is_concrete
 from opweave.dtypes import DType
 from opweave.errors import DTypeError
 from opweave.frontends.graph.registry import lowers
-from opweave.frontends.tensorflow.sparse import expect_type
-from opweave.frontends.tensorflow.strings import expect_strings, scalar
 from opweave.frontends.tensorflow.host.text import sentencepieces, unigrams, wordpieces
 from opweave.frontends.tensorflow.lowerings.tables import Table
 from opweave.frontends.tensorflow.lowerings.text import (
@@ -22,6 +20,8 @@ from opweave.frontends.tensorflow.lowerings.text import (
     splits_for,
     stored_model,
 )
+from opweave.frontends.tensorflow.sparse import expect_type
+from opweave.frontends.tensorflow.strings import expect_strings, scalar
 from opweave.ir.dims import Dim
 
 
@@ -116,7 +116,7 @@ def _flags(*flags: Tensor) -> list[Tensor]:
     return [scalar(ops.astype(flag, dtypes.bool_), "flag") for flag in flags]
 
 
-def _tokenizer(function: Callable[..., Any], offsets: int) -> Callable[..., tuple[Tensor, ...]]:
+def _tokenizer(offsets: bool) -> Callable[..., tuple[Tensor, ...]]:
     def lowering(
         sp_handle: Tensor,
         input: Tensor,
@@ -141,15 +141,16 @@ def _tokenizer(function: Callable[..., Any], offsets: int) -> Callable[..., tupl
         results = [
             (out_type, [None]),
             OFFSETS if return_nbest else splits_for(input),
-            *[OFFSETS] * offsets,
+            *[OFFSETS] * (2 * offsets),
         ]
         values, splits, *rest = ops.host_call(
-            function,
+            sentencepieces.tokenize,
             operands,
             results,
             effect=_may_sample(nbest_size) and not return_nbest,
             dtype=out_type,
             all_best=return_nbest,
+            offsets=offsets,
         )
         return values, ops.astype(splits, Tsplits), *rest
 
@@ -161,11 +162,11 @@ def _may_sample(nbest_size: Tensor) -> bool:
 
 
 _TOKENS = "output_values", "output_splits"
-lowers("SentencepieceTokenizeOp", outputs=_TOKENS)(_tokenizer(sentencepieces.tokenize, 0))
+lowers("SentencepieceTokenizeOp", outputs=_TOKENS)(_tokenizer(offsets=False))
 lowers(
     "SentencepieceTokenizeWithOffsetsOp",
     outputs=(*_TOKENS, "output_offset_starts", "output_offset_limits"),
-)(_tokenizer(sentencepieces.tokenize_with_offsets, 2))
+)(_tokenizer(offsets=True))
 
 
 @lowers("SentencepieceDetokenizeOp")

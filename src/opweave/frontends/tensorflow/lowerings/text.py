@@ -9,10 +9,10 @@ from opweave.dtypes import DType
 from opweave.errors import OpweaveError
 from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow import integers
-from opweave.frontends.tensorflow.sparse import expect_type
-from opweave.frontends.tensorflow.strings import elementwise, expect_strings, scalar
 from opweave.frontends.tensorflow.host.text import normalizing, scripts, splitting, stored, trimming
 from opweave.frontends.tensorflow.lowerings.tokens import string_ngrams
+from opweave.frontends.tensorflow.sparse import expect_type
+from opweave.frontends.tensorflow.strings import elementwise, expect_strings, scalar
 from opweave.ir import dims
 from opweave.ir.dims import Dim
 

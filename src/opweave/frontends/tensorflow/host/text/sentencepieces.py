@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Iterator
 from itertools import chain, pairwise
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,12 @@ _STRINGS_PER_THREAD = 64
 def processor(model: bytes) -> Any:
     import sentencepiece
 
+    if sentencepiece.__version__ not in ("0.2.0", "0.2.1"):
+        warnings.warn(
+            f"sentencepiece {sentencepiece.__version__} may cut runs such as '...' otherwise than "
+            "tensorflow-text does. opweave[text] installs a version that agrees with it.",
+            stacklevel=1,
+        )
     loaded = sentencepiece.SentencePieceProcessor()
     try:
         loaded.LoadFromSerializedProto(model)
@@ -47,27 +55,32 @@ def _threads(count: int) -> int:
 
 
 def _encode(
-    library: Any, x: Array, choices: Array, alpha: Array, all_best: bool, **options: Any
+    library: Any, x: Array, choices: Array, alpha: Array, all_best: bool, form: Any
 ) -> list[Any]:
-    """Return a segmentation of each string, or with `all_best` as many as `choices` says."""
+    """Return the segmentation of each string. With `all_best` it is that string's list of them."""
     strings = x.ravel().tolist()
     if all_best:
         if choices.ndim or choices < 1:
             raise OpweaveError(
                 f"With return_nbest, nbest_size must be one positive number, not {choices}."
             )
-        found = [library.NBestEncode(text, nbest_size=int(choices), **options) for text in strings]
-        return [row for rows in found for row in getattr(rows, "nbests", rows)]
+        return [
+            library.NBestEncode(text, nbest_size=int(choices), out_type=form) for text in strings
+        ]
     if not choices.ndim and choices in (0, 1):
         return (
-            library.Encode(strings, num_threads=_threads(len(strings)), **options)
+            library.Encode(strings, out_type=form, num_threads=_threads(len(strings)))
             if strings
             else []
         )
     settings = (np.broadcast_to(each, len(strings)).tolist() for each in (choices, alpha))
     return [
         library.Encode(
-            text, enable_sampling=count not in (0, 1), nbest_size=count, alpha=smoothing, **options
+            text,
+            out_type=form,
+            enable_sampling=count not in (0, 1),
+            nbest_size=count,
+            alpha=smoothing,
         )
         for text, count, smoothing in zip(strings, *settings, strict=True)
     ]
@@ -81,59 +94,58 @@ def tokenize(
     *flags: Array,
     dtype: DType,
     all_best: bool,
-) -> tuple[Array, Array]:
-    add_bos, add_eos, reverse = map(bool, flags)
-    options = {"add_bos": add_bos, "add_eos": add_eos}
-    with _using(model) as library:
-        kind = bytes if dtype == dtypes.string else int
-        rows = _encode(library, x, choices, alpha, all_best, return_type=kind, **options)
-    splits = splits_of(lengths(rows))
-    # The library's own reversal would leave the marks where they are.
-    values = chain.from_iterable(map(reversed, rows) if reverse else rows)
-    return np.fromiter(values, dtype, splits[-1]), splits
-
-
-def tokenize_with_offsets(
-    model: Array,
-    x: Array,
-    choices: Array,
-    alpha: Array,
-    *flags: Array,
-    dtype: DType,
-    all_best: bool,
+    offsets: bool,
 ) -> tuple[Array, ...]:
+    """Return the pieces or their ids, the row splits, and if wanted the starts and the ends."""
     add_bos, add_eos, reverse = map(bool, flags)
-    field, rows = "pieces" if dtype == dtypes.string else "ids", []
     with _using(model) as library:
-        if all_best:
-            best = _encode(library, x, choices, alpha, all_best, return_type="proto")
-            found = [_as_mapping(each.pieces) for each in best]
+        if offsets or dtype == dtypes.string:
+            counts, columns = _fields(
+                _encode(library, x, choices, alpha, all_best, "serialized_proto"), all_best, dtype
+            )
         else:
-            found = _encode(library, x, choices, alpha, all_best, return_type="offset_mapping")
-        marks = [library.bos_id()] * add_bos, [library.eos_id()] * add_eos
-        if -1 in chain(*marks):
-            raise OpweaveError("The SentencePiece model has no piece for the start or the end.")
-        before, after = (
-            [library.IdToPiece(id).encode() if field == "pieces" else id for id in ids]
-            for ids in marks
-        )
-    for each in found:
-        spans = [*[(0, 0)] * add_bos, *each["offsets"], *[(0, 0)] * add_eos]
-        rows.append([x[:: -1 if reverse else 1] for x in ([*before, *each[field], *after], spans)])
-    splits = splits_of(lengths([values for values, _ in rows]))
-    values = np.fromiter(chain.from_iterable(values for values, _ in rows), dtype, splits[-1])
-    offsets = np.fromiter(
-        chain.from_iterable(chain.from_iterable(spans for _, spans in rows)), np.int64
-    )
-    return values, splits, offsets[::2].copy(), offsets[1::2].copy()
+            rows = _encode(library, x, choices, alpha, all_best, int)
+            rows = [*chain.from_iterable(rows)] if all_best else rows
+            counts, columns = lengths(rows), [np.fromiter(chain.from_iterable(rows), dtype)]
+        for is_added, id, is_last in (
+            (add_bos, library.bos_id(), 0),
+            (add_eos, library.eos_id(), 1),
+        ):
+            if is_added:
+                if id < 0:
+                    raise OpweaveError(
+                        "The SentencePiece model has no piece for the start or the end."
+                    )
+                mark = objects([library.IdToPiece(id).encode()]) if dtype == dtypes.string else id
+                places = splits_of(counts)[is_last:][: len(counts)]
+                columns = [
+                    np.insert(column, places, 0 if at else mark)
+                    for at, column in enumerate(columns)
+                ]
+                counts = counts + 1
+    splits = splits_of(counts)
+    if reverse:
+        order = (splits[:-1] + splits[1:] - 1).repeat(counts) - np.arange(splits[-1])
+        columns = [column.take(order) for column in columns]
+    return columns[0], splits, *(columns[1:] if offsets else ())
 
 
-def _as_mapping(pieces: Any) -> dict[str, list[Any]]:
-    return {
-        "ids": [each.id for each in pieces],
-        "pieces": [each.piece.encode() for each in pieces],
-        "offsets": [(each.begin, each.end) for each in pieces],
-    }
+def _fields(messages: list[bytes], all_best: bool, dtype: DType) -> tuple[Array, list[Array]]:
+    """Return the rows' lengths, and their pieces or ids, starts and ends."""
+    from sentencepiece.sentencepiece_pb2 import NBestSentencePieceText, SentencePieceText
+
+    if all_best:
+        texts: Any = NBestSentencePieceText.FromString(b"".join(messages)).nbests
+    else:
+        texts = map(SentencePieceText.FromString, messages)
+    rows = [text.pieces for text in texts]
+    pieces = [*chain.from_iterable(rows)]
+    if dtype == dtypes.string:
+        values = objects(each.piece.encode() for each in pieces)
+    else:
+        values = np.array([each.id for each in pieces], dtype)
+    offsets = (np.fromiter(map(attrgetter(name), pieces), np.int64) for name in ("begin", "end"))
+    return lengths(rows), [values, *offsets]
 
 
 def detokenize(model: Array, values: Array, splits: Array, reverse: Array) -> Array:
@@ -144,7 +156,7 @@ def detokenize(model: Array, values: Array, splits: Array, reverse: Array) -> Ar
     with _using(model) as library:
         if rows:
             texts[counts > 0] = objects(
-                library.Decode(rows, return_type=bytes, num_threads=_threads(len(rows)))
+                library.Decode(rows, out_type=bytes, num_threads=_threads(len(rows)))
             )
     return texts
 
