@@ -151,13 +151,14 @@ def _fields(messages: list[bytes], all_best: bool, dtype: DType) -> tuple[Array,
 def detokenize(model: Array, values: Array, splits: Array, reverse: Array) -> Array:
     counts = counts_of(splits, values.size)
     flat, step = values.ravel().tolist(), -1 if reverse else 1
+    if values.dtype == dtypes.string:
+        flat = [piece.decode(errors="replace") for piece in flat]
     rows = [flat[start:end][::step] for start, end in pairwise(splits.tolist()) if start < end]
     texts = np.full(len(counts), b"", object)
     with _using(model) as library:
         if rows:
-            texts[counts > 0] = objects(
-                library.Decode(rows, out_type=bytes, num_threads=_threads(len(rows)))
-            )
+            found = library.Decode(rows, num_threads=_threads(len(rows)))
+            texts[counts > 0] = objects(map(str.encode, found))
     return texts
 
 
