@@ -95,7 +95,9 @@ def check_step(frozen, scratch):
         theirs.get_layer(name).trainable = False
     crossentropy = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     theirs.compile(keras.optimizers.SGD(0.1), crossentropy)
-    np.testing.assert_allclose(got, theirs.fit(data, verbose=0).history["loss"], 1e-5)
+    np.testing.assert_allclose(
+        got, theirs.fit(data, verbose=0, shuffle=False).history["loss"], 1e-5
+    )
     for layer in theirs.layers:
         for weight in layer.weights:
             name = f"{layer.name}/{weight.name}"

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
+from formats.support import tflite_file
 from frontends.graphs import listed, node, placeholder, write
 
 import opweave as ow
@@ -31,6 +32,11 @@ def test_a_lone_input_goes_by_position():
     assert listed(load("pair")([[2, 4]], b=[1])) == {"half": [[2, 4]], "next": [2]}
     with pytest.raises(ow.OpweaveError, match="by name"):
         load("pair")(x)
+
+
+def test_floats_for_a_quantised_model_hear_of_the_option(tmp_path):
+    with pytest.raises(ow.DTypeError, match="floats=True"):
+        ow.load(tflite_file(tmp_path, "vision.int8"))(np.zeros((1, 8, 8, 3), np.float32))
 
 
 def test_inputs_take_the_columns_of_their_names(table):

@@ -20,7 +20,7 @@ def loss(logits, labels):
 def fitted(data, **options):
     head = ow.train.Dense(3, 2)
     options = {"epochs": 2, "optimizer": ow.train.SGD(0.5), "progress": False} | options
-    return ow.train.fit(head, *data, loss=loss, **options), head
+    return ow.train.fit(head, *data, loss, **options), head
 
 
 def by_hand(epochs):
@@ -50,6 +50,7 @@ class Indexed:
         ((BATCHES,), {"validation": [(X[:5], Y[:5]), (X[5:], Y[5:])]}),
         ((lambda: iter(BATCHES),), {"validation": lambda: iter(BATCHES)}),
         ((Indexed(),), {"validation": Indexed()}),
+        ((BATCHES,), {"validation": [X, Y]}),
         ((itertools.cycle(BATCHES),), {"steps_per_epoch": 3, "validation": BATCHES}),
     ],
 )
@@ -113,7 +114,7 @@ def test_variables_and_frozen_choose_what_changes():
     first, second = ow.train.Dense(3, 2), ow.train.Dense(2, 2)
     every = [first.kernel, first.bias, second.kernel, second.bias]
     before = [variable.numpy() for variable in every]
-    options = {"variables": second.variables, "frozen": second.bias, "progress": False}
+    options = {"variables": second, "frozen": second.bias, "progress": False}
     ow.train.fit(lambda x: second(first(x)), X, Y, loss, **options)
     changed = [(x.numpy() != old).any() for x, old in zip(every, before, strict=True)]
     assert changed == [False, False, True, False] and first.kernel.trainable

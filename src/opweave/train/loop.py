@@ -19,10 +19,11 @@ from opweave.train.arguments import expect_at_least
 from opweave.train.checkpoints import Checkpoints
 from opweave.train.data import Arrays, Stream, as_batch, is_arrays
 from opweave.train.history import History, Means, Progress
+from opweave.train.layers import Dense
 from opweave.train.optimizers import Adam, Optimizer
 from opweave.train.steps import Loss, Steps
 
-Variables = str | Variable | Iterable[str | Variable] | Mapping[str, Variable]
+Variables = Model | Dense | str | Variable | Iterable[str | Variable] | Mapping[str, Variable]
 
 
 def fit(
@@ -55,6 +56,8 @@ def fit(
     """
     optimizer = Adam() if optimizer is None else optimizer
     _check_arguments(model, optimizer)
+    if loss is None and callable(targets):  # As in fit(model, batches, loss).
+        targets, loss = None, targets
     measures = _measures(loss, metrics)
     expect_at_least(0, epochs=epochs, seed=seed)
     expect_at_least(1, batch_size=batch_size)
@@ -139,7 +142,8 @@ def _advance(
 def _validation_data(
     model: object, given: Any, batch_size: int, epochs: int
 ) -> Arrays | Stream | None:
-    if isinstance(given, tuple) and len(given) == 2:
+    is_list_of_arrays = isinstance(given, list) and given and is_arrays(given[0], None)
+    if (isinstance(given, tuple) or is_list_of_arrays) and len(given) == 2:
         return Arrays(as_batch(model, *given), batch_size, None)
     return None if given is None else Stream(model, given, "validation", epochs)
 

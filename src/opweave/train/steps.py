@@ -152,6 +152,7 @@ class Steps:
 
     def _matching(self, given: Any) -> set[str]:
         """Take variables, names and shell patterns: one, or an iterable or a mapping of them."""
+        given = getattr(given, "variables", given)  # Those of a model or a layer.
         if isinstance(given, Mapping):
             given = given.values()
         elif isinstance(given, str | Variable) or not isinstance(given, Iterable):
