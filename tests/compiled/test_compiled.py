@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from frontends.graphs import node, placeholder, write
 
 import opweave as ow
 from opweave.cli import main
@@ -135,6 +136,28 @@ def test_the_command_compiles_every_signature_that_it_can(tmp_path, capsys):
     }
     with pytest.raises(ow.OpweaveError, match=r"no signature 'lookup'.*'look_up'"):
         ow.load_compiled(tmp_path / "all", signature="lookup")
+
+
+def test_a_registered_host_function_is_stored_by_name(tmp_path):
+    path = write(tmp_path, placeholder("x", shape=[-1]), node("y", "Unwrapped", "x"))
+    register = ow.register_op("Unwrapped", results=lambda x: ow.TensorSpec(x.dtype, x.shape))
+    register(unwrapped)
+    x = np.float32([0, 7, 14])
+    np.testing.assert_array_equal(only(compiled(ow.load(path), tmp_path)(x)), np.unwrap(x))
+    register(lambda x: np.unwrap(x))
+    with pytest.raises(ow.UnsupportedError, match="top of a module"):
+        compiled(ow.load(path), tmp_path)
+
+
+def unwrapped(x):
+    return np.unwrap(x)
+
+
+def test_quantised_weights_stay_narrow(dense, tmp_path):
+    model = ow.load(dense.with_name("saved"), quantize="float16")
+    x = W.T[:2] / 99
+    np.testing.assert_allclose(only(compiled(model, tmp_path)(x)), np.tanh(x @ W), atol=5e-3)
+    assert (tmp_path / "model.opweave").stat().st_size < dense.stat().st_size / 2
 
 
 def test_load_never_runs_one_and_tracing_is_refused(dense):

@@ -105,6 +105,17 @@ def test_a_packed_weight_is_held_once_and_rebuilt_exactly(tmp_path, traces, func
         assert variable.numpy().tobytes() == weight.tobytes()
 
 
+def test_the_original_of_a_quantised_weight_leaves_memory_and_stays_exact(tmp_path, traces):
+    save(tmp_path / "m")
+    for _ in "cold", "warm":
+        model = ow.load(tmp_path / "m", quantize="int8")
+        (variable,) = model.variables.values()
+        original = weakref.ref(variable.numpy())
+        model(X)
+        assert original() is None
+        np.testing.assert_array_equal(variable.numpy(), W)
+
+
 def test_a_table_that_is_gathered_from_is_not_copied(tmp_path, traces):
     table = ow.Variable(W, name="table")
     ow.save(lambda n: ow.take(table, n, axis=0), tmp_path / "m", ow.TensorSpec(ow.int32, [1]))

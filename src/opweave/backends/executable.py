@@ -63,7 +63,10 @@ class NativeCode(NamedTuple):
 
 
 class Executable:
-    """A compiled `run` graph. Under profiling, `counters` has those of each region's kernels."""
+    """A compiled `run` graph. Under profiling, `counters` has those of each region's kernels.
+
+    Under debugging, `listing` is the text that the native code was compiled from.
+    """
 
     def __init__(
         self,
@@ -71,8 +74,9 @@ class Executable:
         native: NativeCode | None = None,
         kernels: Sequence[KernelTime] = (),
         counters: Sequence[tuple[Sequence[KernelTime], Array]] = (),
+        listing: str = "",
     ) -> None:
-        self.script, self.native = script, native
+        self.script, self.native, self.listing = script, native, listing
         self._kernels, self._counters = kernels, counters
 
     @functools.cached_property

@@ -43,8 +43,8 @@ def compile(
     fetches: options.Fetches = None,
     strict: options.Strict = False,
     floats: options.Floats = False,
-    weights: options.Weights = None,
     quantize: options.Quantize = None,
+    weights: options.Weights = None,
 ) -> None:
     """Compile a model ahead of time, to a file for --compiled or to a C library."""
     if output.exists() and path.exists() and output.samefile(path):

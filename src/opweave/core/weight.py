@@ -54,11 +54,15 @@ class Weight:
             self._name = unique_name()
         return self._name
 
+    @property
+    def can_drop(self) -> bool:
+        return self._may_drop and self._data is not None
+
     def mark_loaded(self, name: bytes) -> None:
         self._name, self.is_loaded, self._may_drop = name, True, True
 
     def drop(self, rebuild: Callable[[], Array]) -> None:
-        """Free the elements of a loaded weight, which `rebuild` gives from their packed form."""
+        """Free the elements of a loaded weight, which `rebuild` gives back on demand."""
         if self._may_drop and (data := self._data) is not None:
             self._dropped = weakref.ref(data), rebuild
             self._data = None

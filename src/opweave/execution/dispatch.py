@@ -24,6 +24,7 @@ from opweave.execution.program_cache import ProgramCache
 from opweave.execution.selector import Selector
 from opweave.execution.stages import compile_program
 from opweave.execution.tracing import FlatFunction, Tracing, trace_function
+from opweave.execution.weights import spill_sources
 from opweave.ir import dims
 from opweave.ir.dims import Dim
 from opweave.ir.types import TensorType
@@ -168,6 +169,9 @@ class Dispatcher(Selector):
                 program = compile_program(tracing, options, self.state_lock)
                 if cache:
                     cache.put(arguments, options, program)
+        if options.quantize:
+            linked = program.link()
+            spill_sources(linked.sources, linked.weights)
         return _Variant(Pattern(arguments), device, program)
 
 

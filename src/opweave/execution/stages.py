@@ -53,6 +53,7 @@ def compile_program(
     prepare, run, roles, variables = lower(tracing, options, backend, changing, stage)
     executable = backend.compile(run, options.profile, options.donated)
     stage.dump("script.py", executable.script.text)
+    stage.dump("regions.ll", executable.listing)
     parts = executable, tracing.nesting, roles, variables, Preparation(prepare), state_lock
     return Program(*parts, on_device=device != HOST)
 
@@ -105,6 +106,6 @@ class Stages:
         return graph
 
     def dump(self, name: str, text: str) -> None:
-        if self._folder:
+        if self._folder and text:
             self._folder.mkdir(parents=True, exist_ok=True)
             (self._folder / f"{next(self._numbers)}-{name}").write_text(text, encoding="utf-8")

@@ -5,9 +5,11 @@ that prepare the same weights share it. A loaded weight that packing only permut
 rebuilt from its packed form if anyone asks for it.
 """
 
+import contextlib
 import dataclasses
 import functools
 import math
+import mmap
 import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -15,6 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import xxhash
 
+from opweave import config
 from opweave.core.primitive import Const, Primitive, origin
 from opweave.core.tensor import Tensor
 from opweave.core.weight import Weight, unique_name
@@ -22,7 +25,7 @@ from opweave.dtypes import Array
 from opweave.errors import OpweaveError
 from opweave.ir.graph import Graph, Value
 from opweave.primitives.shape import Concat, Pad, Reshape, Transpose
-from opweave.runtime.memory import aligned_copy
+from opweave.runtime.memory import ALIGNMENT, aligned_copy
 
 # Primitives whose result has every element of every operand.
 _LOSSLESS = (Reshape, Transpose, Pad, Concat)
@@ -125,6 +128,38 @@ def drop_sources(
         sources[index].drop(functools.partial(_unpack, packed, steps, sources[index].type[1]))
 
 
+def spill_sources(sources: Sequence[Weight], prepared: Sequence[Array]) -> None:
+    """Move to a nameless file the loaded weights that the program reads only in a narrower form.
+
+    They cannot be rebuilt from that, and saving or packing again needs them exactly. Where there
+    is no room for the file, they stay in memory.
+    """
+    arrays = {each: np.asarray(each.peek()) for each in sources if each.can_drop}
+    unused = {
+        weight: array
+        for weight, array in arrays.items()
+        if array.nbytes >= _LARGE_BYTES and not array.dtype.hasobject
+        if not any(np.may_share_memory(array, each) for each in prepared)
+    }
+    if not unused:
+        return
+    import tempfile  # It is slow to import, and few models need it.
+
+    with contextlib.suppress(OSError), tempfile.TemporaryFile(dir=config.cache_dir()) as file:
+        starts = []
+        for array in unused.values():
+            starts.append(file.seek(-(-file.tell() // ALIGNMENT) * ALIGNMENT))
+            file.write(_bytes_of(array))
+        file.flush()
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        for (weight, array), start in zip(unused.items(), starts, strict=True):
+            weight.drop(functools.partial(np.ndarray, array.shape, array.dtype, mapped, start))
+
+
+def _bytes_of(array: Array) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
 def _unpack(packed: Array, steps: Packing, shape: tuple[int, ...]) -> Array:
     """Pack the elements' indices in the same way, to see where each one went."""
     size = math.prod(shape)
@@ -170,8 +205,7 @@ def _keys(graph: Graph, sources: Sequence[Weight]) -> dict[Value, bytes]:
 
 
 def content_name(array: Array) -> bytes:
-    content = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-    return xxhash.xxh3_128_digest(content) + f"{array.dtype.type}{array.shape}".encode()
+    return xxhash.xxh3_128_digest(_bytes_of(array)) + f"{array.dtype.type}{array.shape}".encode()
 
 
 def _constant_name(array: Array) -> bytes:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from opweave import dtypes
+from opweave import config, dtypes
 from opweave.backends.cpu.assembly import Assembly
 from opweave.backends.cpu.composites import fuse_attention, gelu_in_one_step
 from opweave.backends.cpu.packing import packing_rules
@@ -37,7 +37,8 @@ def compile(
     spare = {run.inputs[n] for n in donated if len(users.get(run.inputs[n], ())) == 1}
     writer = CpuScriptWriter(profile, spare)
     script = writer.script(assembly.graph, run.captures)
-    return Executable(script, native, writer.kernels, writer.counters)
+    listing = assembly.text() if config.debugging()[1] else ""
+    return Executable(script, native, writer.kernels, writer.counters, listing)
 
 
 class CrossBackend:

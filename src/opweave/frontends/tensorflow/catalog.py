@@ -1,19 +1,18 @@
 """The public face of the op registry: listing it, and adding a user's op to it."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 import opweave.frontends.tensorflow.lowerings  # noqa: F401
-from opweave import dtypes, operations
+from opweave import operations
 from opweave.core.tensor import Tensor
-from opweave.dtypes import Array
 from opweave.errors import OpweaveError
 from opweave.frontends.graph.frames import V1_OPS
 from opweave.frontends.graph.registry import REGISTRY, F, Op
+from opweave.frontends.tensorflow.host.user import UserCall, expect_results
 from opweave.models.definition import USER_SUPPLIED
 from opweave.models.specs import TensorSpec
 
@@ -84,10 +83,10 @@ def _lowering(
     def lowering(*groups: Any, **attrs: Any) -> Any:
         inputs = [x for group in groups for x in (group if isinstance(group, list) else [group])]
         if results is None:
-            made = _expect(name, function(*inputs, **attrs), count)
+            made = expect_results(name, function(*inputs, **attrs), count)
         else:
-            specs = _expect(name, results(*inputs, **attrs), count)
-            made = _call_on_host(name, lambda *arrays: function(*arrays, **attrs), inputs, specs)
+            specs = expect_results(name, results(*inputs, **attrs), count)
+            made = _call_on_host(name, functools.partial(function, **attrs), inputs, specs)
         tensors = tuple(map(operations.asarray, made))
         return tensors if count else tensors[0]
 
@@ -108,16 +107,6 @@ def _schema_parameter(op: str, parameter: inspect.Parameter) -> inspect.Paramete
     return parameter.replace(annotation=list[Tensor] if is_list else Tensor)
 
 
-def _expect(op: str, values: Any, count: int) -> tuple[Any, ...]:
-    group = values if isinstance(values, tuple) else (values,)
-    if len(group) != max(count, 1):
-        raise OpweaveError(
-            f"The function for {op!r} gives {len(group)} results, not {max(count, 1)}. "
-            "For several, return a tuple and name them all in outputs=."
-        )
-    return group
-
-
 def _call_on_host(
     op: str, function: Callable[..., Any], inputs: Sequence[Tensor], specs: Sequence[Any]
 ) -> tuple[Tensor, ...]:
@@ -125,36 +114,6 @@ def _call_on_host(
         if not isinstance(spec, TensorSpec) or spec.dtype is None or spec.shape is None:
             raise OpweaveError(f"The results of {op!r} need a TensorSpec with a type and a shape.")
 
-    def run(*arrays: Array, shapes: tuple[tuple[int | None, ...], ...]) -> Any:
-        try:
-            made = _expect(op, function(*map(_read_only, arrays)), len(specs))
-        except OpweaveError:
-            raise
-        except Exception as error:
-            raise OpweaveError(f"{op} raised {type(error).__name__}: {error}") from error
-        declared = [TensorSpec(s.dtype, shape) for s, shape in zip(specs, shapes, strict=True)]
-        checked = tuple(_checked(op, *pair) for pair in zip(made, declared, strict=True))
-        return checked if len(checked) > 1 else checked[0]
-
-    run.__name__ = op
     types = [(spec.dtype, spec.shape) for spec in specs]
+    run = UserCall(op, function, tuple(spec.dtype for spec in specs))
     return operations.host_call(run, inputs, types, shapes=tuple(spec.shape for spec in specs))
-
-
-def _read_only(array: Array) -> Array:
-    view = np.asarray(array).view()
-    view.flags.writeable = False
-    return view
-
-
-def _checked(op: str, result: Any, spec: TensorSpec) -> Array:
-    # The copy keeps a buffer that the user's code reuses from changing a result later.
-    array = np.array(operations.to_array(result), order="C")
-    assert spec.shape is not None
-    fits = array.ndim == len(spec.shape) and all(
-        declared in (None, size) for declared, size in zip(spec.shape, array.shape, strict=True)
-    )
-    if array.dtype != spec.dtype or not fits:
-        got = f"{dtypes.name(array.dtype)}{list(array.shape)}"
-        raise OpweaveError(f"{op} returned {got} where its results declare {spec}.")
-    return array
