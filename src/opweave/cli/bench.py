@@ -71,7 +71,8 @@ def bench(
 
     instance: Any = model.instance
     if compiled:  # It has no code that times its kernels.
-        kernels, place = [], {"backend": "native", "device": HOST, "target": instance.file.target}
+        kernels, place = [], {"backend": "native", "device": HOST}
+        place |= {"target": instance.file.target, "host_ops": instance.host_steps}
     else:
         kernels = [k for k in model.profile(inputs, seconds=seconds) if k.runs or not k.native]
         place = {"backend": instance.options.backend, "device": instance.options.device}
@@ -143,6 +144,7 @@ def _show(measured: Mapping[str, Any], top: int) -> None:
         show(f"Error     {name!r} with {measured['quantize']}: {_error(error)}")
     if "target" in measured:
         show(f"Target    {measured['target']}")
+        show(f"Host ops  {', '.join(measured['host_ops']) or 'none'}")
         return
     show(
         f"Kernels   {len(kernels) - len(host)} {'' if is_host else 'on '}{where}, "
