@@ -19,7 +19,7 @@ import typer
 
 import opweave as ow
 from opweave.cli import make_app
-from opweave.serve.models import rest, rpc
+from opweave.serve.models import rest, rpc, rpc_support
 from opweave.serve.s3 import app as s3
 from opweave.serve.s3 import download, listing
 from opweave.serve.s3.store import Store
@@ -219,7 +219,11 @@ def _words(node: ast.AST) -> Iterator[str]:
 
 def grpc_methods() -> Iterator[str]:
     with mock.patch("grpc.method_handlers_generic_handler", lambda *service: service):
-        services = rpc.RpcMethods(mock.Mock()).handlers()
+        service = mock.Mock(**{"settings.max_request_bytes": 1})
+        services = [
+            *rpc.RpcMethods(service).handlers(),
+            *rpc_support.StandardServices(service).handlers(),
+        ]
     yield from sorted(f"/{service}/{method}" for service, methods in services for method in methods)
 
 
@@ -278,8 +282,13 @@ def page() -> str:
     return text
 
 
+_LIMIT = re.compile(r"(opweave \S+ --max_\w+) VALUE \(default: (\d+)\)")
+
+
 def _subject(line: str) -> str:
-    """Return the Python name that a line is about, or else the line."""
+    """Return the Python name or the limit that a line is about, or else the line."""
+    if limit := _LIMIT.fullmatch(line):
+        return limit[1]
     found = re.match(r"(?:class )?(\w+\.[\w.]+|[A-Z][a-z]\w+)(?=[(:]|$)", line)
     return found[1] if found else line
 
@@ -298,6 +307,8 @@ def _signature(line: str) -> inspect.Signature:
 
 def extends(line: str, old: str) -> bool:
     """Tell whether every use that the old line allowed still fits, with the same defaults."""
+    if (raised := _LIMIT.fullmatch(line)) and (limit := _LIMIT.fullmatch(old)):
+        return int(raised[2]) > int(limit[2])
     if "(" not in old or "(" not in line:
         return "(" not in old and ("(" not in line or old.endswith("__"))
     now, before = _signature(line).parameters, _signature(old).parameters

@@ -1,46 +1,18 @@
 """`opweave serve`. Its flags are spelled as those of tensorflow_model_server."""
 
 import logging
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, BadParameter, Option
-from typer.core import TyperCommand
+from typer import Argument, BadParameter, Context, Option
 
-from opweave import extras
-from opweave.cli import options
+from opweave import __version__, extras
+from opweave.cli import options, serve_flags
 from opweave.cli.terminal import report
 from opweave.execution.options import Options
 
-_SWITCHES = ("--enable_batching", "--enable_model_warmup")
-_TRUTH = {"true": True, "1": True, "false": False, "0": False}
-# These tune parts of TensorFlow Serving that have no counterpart here, and change no answer.
-_IGNORED = frozenset(
-    {
-        *("tensorflow_session_parallelism", "tensorflow_intra_op_parallelism"),
-        *("tensorflow_inter_op_parallelism", "rest_api_num_threads", "grpc_max_threads"),
-        *("num_load_threads", "num_unload_threads", "max_num_load_retries"),
-        *("load_retry_interval_micros", "flush_filesystem_caches", "prefer_tflite_model"),
-        *("per_process_gpu_memory_fraction", "remove_unused_fields_from_bundle_metagraph"),
-        *("allow_version_labels_for_unavailable_models", "xla_cpu_compilation_enabled"),
-    }
-)
-
-
-class Command(TyperCommand):
-    """Also takes `--switch=true`, `--switch=false` and the flags that are ignored."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        kept = []
-        for argument in args:
-            flag, _, value = argument.partition("=")
-            if flag.startswith("--") and flag[2:] in _IGNORED:
-                report(f"{flag} has no effect on opweave.")
-            elif flag in _SWITCHES and value.lower() in _TRUTH:
-                kept.append(flag if _TRUTH[value.lower()] else f"--no_{flag[2:]}")
-            else:
-                kept.append(argument)
-        return super().parse_args(ctx, kept)
+Command = serve_flags.Command
 
 
 class _Reporter(logging.Handler):
@@ -53,10 +25,11 @@ def _port(flag: str, help: str) -> Any:
 
 
 def _wait(flag: str, help: str) -> Any:
-    return Option(flag, min=-1, max=10**9, help=f"{help} 0 means never.")
+    return Option(flag, min=-(2**31), max=2**31 - 1, help=f"{help} 0 means never.")
 
 
 def serve(
+    context: Context,
     path: Annotated[
         Path | None, Argument(metavar="[PATH]", help="A model, or a folder of numbered versions.")
     ] = None,
@@ -84,6 +57,35 @@ def serve(
     warm_up: Annotated[
         bool, Option("--enable_model_warmup/--no_enable_model_warmup", help="Run before serving.")
     ] = True,
+    batches_by_model: Annotated[
+        bool, Option("--enable_per_model_batching_parameters", help="Read batching_params.pbtxt.")
+    ] = False,
+    replays: Annotated[
+        int, Option("--num_request_iterations_for_warmup", help="Replays of each warm-up request.")
+    ] = 1,
+    prefers_tflite: Annotated[
+        bool, Option("--prefer_tflite_model", help="Serve a version's model.tflite if it has one.")
+    ] = False,
+    checks_methods: Annotated[
+        bool,
+        Option("--enable_signature_method_name_check", help="Hold signatures to their method."),
+    ] = False,
+    as_content: Annotated[
+        bool, Option("--enable_serialization_as_tensor_content", help="Answer gRPC with raw bytes.")
+    ] = False,
+    cors: Annotated[
+        bool,
+        Option("--rest_api_enable_cors_support", help="Let pages of any site call the models."),
+    ] = False,
+    grpc_socket: Annotated[str, Option("--grpc_socket_path", help="A Unix socket for gRPC.")] = "",
+    grpc_arguments: Annotated[
+        str, Option("--grpc_channel_arguments", help="KEY=VALUE pairs, joined by commas.")
+    ] = "",
+    ssl_file: Annotated[str, Option("--ssl_config_file", help="TLS for gRPC alone.")] = "",
+    reloads: Annotated[
+        bool, Option("--allow_reload_config", help="Let any client change the served models.")
+    ] = False,
+    shows_version: Annotated[bool, Option("--version", help="Show the version and exit.")] = False,
     monitoring_file: Annotated[
         str, Option("--monitoring_config_file", help="Names another path for the metrics.")
     ] = "",
@@ -92,7 +94,7 @@ def serve(
     ] = 256,
     max_bytes: Annotated[
         int, Option("--max_request_bytes", min=1, max=2**31 - 1, help="The largest request.")
-    ] = 64 << 20,
+    ] = 512 << 20,
     drain: Annotated[
         float, Option("--drain_seconds", min=0, max=10**9, help="Time to finish after SIGTERM.")
     ] = 30,
@@ -110,19 +112,30 @@ def serve(
     quantize: options.Quantize = None,
 ) -> None:
     """Serve models by REST and gRPC, as TensorFlow Serving does."""
+    if shows_version:
+        print(f"opweave {__version__}")
+        return
     extras.require("opweave serve", "serve")
+    from opweave.serve.listener import is_loopback
     from opweave.serve.models import config_files, server
     from opweave.serve.models.settings import Batching, Loading, ModelConfig, Settings
 
+    in_image = None if path or config_file else serve_flags.image_model()
+    if base_path and "MODEL_BASE_PATH" not in os.environ:
+        in_image = None  # Other programs use MODEL_NAME too.
+    if in_image:
+        is_named = getattr(context.get_parameter_source("name"), "name", "") == "COMMANDLINE"
+        name, base_path = name if is_named else in_image[0], base_path or in_image[1]
     if rest_port is None:
-        rest_port = 8501 if path else 0
+        rest_port = 8501 if path or in_image else 0
     _check_usage(
         {
             "Give PATH, --model_base_path or --model_config_file.": path
             or base_path
             or config_file,
             "PATH takes the place of the other sources.": not (path and (base_path or config_file)),
-            "--port and --rest_api_port must differ.": port != rest_port,
+            "--port and --rest_api_port must differ.": port != rest_port
+            or (not port and grpc_socket),
             "--tls_cert and --tls_key go together.": bool(certificate) == bool(key),
             "--batching_parameters_file needs --enable_batching.": batching or not batching_file,
             "--model_name must not be empty.": name,
@@ -146,11 +159,21 @@ def serve(
             tags.split(",") if tags else None,
             feeds,
             fetches,
-            warm_up,
+            warm_up=warm_up,
+            warm_up_replays=max(replays, 1),
+            prefers_tflite=prefers_tflite,
+            batching=limits if batching else None,
+            batches_by_model=batches_by_model,
         ),
-        batching=limits if batching else None,
         host=host,
         grpc_port=port,
+        grpc_socket=grpc_socket,
+        grpc_arguments=serve_flags.channel_arguments(grpc_arguments),
+        grpc_certificates=config_files.read_certificates(Path(ssl_file)) if ssl_file else None,
+        writes_tensor_content=as_content,
+        checks_method_names=checks_methods,
+        allows_reloading=reloads or token is not None or not port or is_loopback(host),
+        allows_any_origin=cors,
         rest_port=rest_port,
         rest_timeout_seconds=max(rest_timeout, 0) / 1000,
         metrics_path=metrics,
@@ -162,6 +185,8 @@ def serve(
     )
     logging.basicConfig(format="%(asctime)s %(message)s", handlers=[_Reporter()])
     logging.getLogger("opweave").setLevel(logging.INFO)
+    if ssl_file and rest_port and not key:
+        report("--ssl_config_file covers gRPC alone. For REST too, pass --tls_cert and --tls_key.")
     server.serve(settings)
 
 

@@ -85,6 +85,7 @@ class Signature:
 class LiteModel:
     subgraphs: tuple[Subgraph, ...]
     signatures: Mapping[str, Signature]
+    metadata: Mapping[str, memoryview]
 
 
 def read_tflite(path: Path, content: bytes | None = None) -> LiteModel:
@@ -113,7 +114,9 @@ class _Reader:
         subgraphs = tuple(map(self._subgraph, self._root.tables(2)))
         _pick(subgraphs, 0, "subgraph")
         signatures = {table.text(2): _signature(table, subgraphs) for table in self._root.tables(7)}
-        return LiteModel(subgraphs, signatures)
+        numbers = {table.text(0): table.scalar(1, "I") for table in self._root.tables(6)}
+        metadata = {k: self._contents[n] for k, n in numbers.items() if n < len(self._contents)}
+        return LiteModel(subgraphs, signatures, metadata)
 
     def _content(self, table: Table, inline_slot: int, offset_slot: int) -> memoryview:
         """Large models keep their bytes past the flatbuffer. The offset 1 is a placeholder."""

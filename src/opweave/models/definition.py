@@ -1,7 +1,7 @@
 """What a frontend makes of a file."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from opweave.core.tensor import Tensor
@@ -38,6 +38,7 @@ class Definition:
     `run_training` takes its place in training, if the file has dropout or batch statistics.
     `resources` is the state as loaded, and `variables` gives the key in it for each public name.
     `origin` is what the frontend needs to write the model back in its own form.
+    `run_only` returns a `run` that computes only the named outputs.
     `find_features` returns those that a traced call parses from tf.Example records.
     """
 
@@ -50,7 +51,22 @@ class Definition:
     origin: Any = None
     wiring: Wiring | None = None
     run_training: Run | None = None
+    run_only: Callable[[Sequence[str]], Run] | None = None
     find_features: Callable[[Graph], dict[str, DType]] | None = None
+
+    def only(self, names: Sequence[str]) -> "Definition":
+        """Return one for inference that has only these outputs."""
+
+        def run_all(resources: Resources, parts: Sequence[Tensor]) -> list[Tensor]:
+            results = iter(self.run(resources, parts))
+            found = {
+                name: [next(results) for _ in port.parts] for name, port in self.outputs.items()
+            }
+            return [part for name in names for part in found[name]]
+
+        run = self.run_only(names) if self.run_only else run_all
+        outputs = {name: self.outputs[name] for name in names}
+        return replace(self, run=run, outputs=outputs, origin=None, wiring=None, run_training=None)
 
     def apply(self, resources: Resources, *parts: Tensor) -> dict[str, Any]:
         run = self.run_training if self.run_training and is_training.get() else self.run

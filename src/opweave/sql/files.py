@@ -37,6 +37,7 @@ _ADVICE = {
     "if a backslash escapes them, pass --escape '\\'.",
     "MissingHeaders": "Write a name with spaces in double quotes, or give a position such as "
     "_2. If the header is not the first line, pass --skip or --no-header.",
+    "IncorrectSqlFunctionArgumentType": "A number in quotes needs a CAST, as in CAST(n AS FLOAT).",
     "CastFailed": "To pass over such rows, test the text first, as in WHERE n != ''.",
 }
 
@@ -172,4 +173,6 @@ def _advice(error: SelectError, form: InputFormat) -> str | None:
         return "If a value may span lines, pass --format json."
     if error.code == "CastFailed" and re.search(r"'[-+]?[\d.\s\\xa]+,\d", error.message):
         return "A number has a decimal point, not a comma, and no marks between its thousands."
+    if error.code == "IncorrectSqlFunctionArgumentType" and "as a number" not in error.message:
+        return None
     return None if isinstance(form, ParquetInput) else _ADVICE.get(error.code)

@@ -2,14 +2,18 @@
 
 import contextlib
 import http.client
+import http.server
 import json
+import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+import unittest
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -27,6 +31,8 @@ _RESPONSES = {
     "Predict": protocol.PredictResponse,
     "Classify": protocol.ClassificationResponse,
     "Regress": protocol.RegressionResponse,
+    "MultiInference": protocol.MultiInferenceResponse,
+    "HandleReloadConfigRequest": protocol.ReloadConfigResponse,
     "GetModelMetadata": protocol.GetModelMetadataResponse,
     "GetModelStatus": protocol.GetModelStatusResponse,
 }
@@ -40,6 +46,48 @@ def recorded(folder):
         {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}
         for prefix in ("in/", "out/")
     ]
+
+
+def certificate(folder):
+    """Return the paths of a new certificate for loopback, and of its key."""
+    if not shutil.which("openssl"):
+        raise unittest.SkipTest("The certificate is made by openssl.")
+    paths = folder / "certificate", folder / "key"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    files = ["-addext", f"subjectAltName=IP:{HOST}", "-out", paths[0], "-keyout", paths[1]]
+    subprocess.run([*command.split(), *files], check=True, capture_output=True)
+    return paths
+
+
+@contextlib.contextmanager
+def proxy(prefix, port, authority):
+    """Yield the port of a proxy that takes a prefix off paths, and speaks TLS to the server."""
+    context = ssl.create_default_context(cafile=authority)
+
+    class Forward(http.server.BaseHTTPRequestHandler):
+        def forward(self):
+            if not self.path.startswith(prefix):
+                return self.send_error(404)
+            body = self.rfile.read(int(self.headers.get("content-length", 0)))
+            upstream = http.client.HTTPSConnection(HOST, port, context=context)
+            with contextlib.closing(upstream):
+                path = self.path.removeprefix(prefix) or "/"
+                upstream.request(self.command, path, body, dict(self.headers))
+                answer = upstream.getresponse()
+                self.send_response_only(answer.status)
+                for header in answer.getheaders():
+                    self.send_header(*header)
+                self.end_headers()
+                self.wfile.write(answer.read())
+
+        do_GET = do_POST = forward
+
+    with http.server.ThreadingHTTPServer((HOST, 0), Forward) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
 
 
 def free_ports(count):
@@ -116,7 +164,8 @@ class Server:
         )
 
     def method(self, name, channel=None):
-        service = "ModelService" if name == "GetModelStatus" else "PredictionService"
+        is_managing = name in ("GetModelStatus", "HandleReloadConfigRequest")
+        service = "ModelService" if is_managing else "PredictionService"
         return (channel or self.channel).unary_unary(
             f"/tensorflow.serving.{service}/{name}",
             lambda message: message.SerializeToString(),

@@ -1,6 +1,5 @@
 import contextlib
 import http.client
-import shutil
 import socket
 import ssl
 import subprocess
@@ -9,6 +8,7 @@ import sys
 import grpc
 import pytest
 from frontends.graphs import node, placeholder, write
+from serve.models import support
 from serve.models.support import HOST, Server, exchange, free_ports
 
 from opweave.cli import main
@@ -28,7 +28,10 @@ def model(tmp_path):
         (["m", "--tls_key=k"], 2, "go together"),
         (["m", "--token="], 2, "printable"),
         (["m", "--enable_batching=false", "--batching_parameters_file=p"], 2, "needs"),
-        (["m", "--ssl_config_file=s"], 2, "ssl_config_file"),
+        (["m", "--use_alts_credentials"], 2, "no ALTS"),
+        (["m", "--use_alts_credentials=true"], 2, "no ALTS"),
+        (["m", "--grpc_channel_arguments=a"], 2, "KEY=VALUE"),
+        (["m", "--ssl_config_file=config"], 1, "line 1 is no part"),
         (["m", "--tensorflow_intra_op_parallelism=2"], 1, "does not exist"),
         (["m", "--tls_cert=config", "--tls_key=config"], 1, "PEM"),
         (["--model_base_path=s3://bucket/m"], 1, "not a local path"),
@@ -60,12 +63,8 @@ def test_without_the_extra():
     assert (result.returncode, "opweave[serve]" in result.stderr) == (1, True)
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="The certificate is made by openssl.")
 def test_a_token_and_tls(model, tmp_path):
-    certificate, key = tmp_path / "certificate", tmp_path / "key"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    files = ["-addext", f"subjectAltName=IP:{HOST}", "-out", certificate, "-keyout", key]
-    subprocess.run([*command.split(), *files], check=True, capture_output=True)
+    certificate, key = support.certificate(tmp_path)
     flags = ["--token=sesame", f"--tls_cert={certificate}", f"--tls_key={key}"]
     with Server(model, *flags) as server, contextlib.ExitStack() as stack:
         context = ssl.create_default_context(cafile=certificate)
@@ -89,3 +88,17 @@ def test_a_token_and_tls(model, tmp_path):
         with pytest.raises(grpc.RpcError) as caught:
             status(message)
         assert caught.value.code() == grpc.StatusCode.UNAUTHENTICATED
+        reflection = channel.stream_stream(
+            "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
+        )
+        with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
+            next(reflection(iter([b""])))
+
+        with support.proxy("/models", server.rest_port, certificate) as port:
+            proxied = stack.enter_context(
+                contextlib.closing(http.client.HTTPConnection(HOST, port))
+            )
+            assert (
+                exchange(proxied, f"/models{path}", body, {"Authorization": "Bearer sesame"})
+                == answer
+            )

@@ -67,9 +67,9 @@ def test_what_is_never_batched(batching, signature, reason):
 
 def test_the_queue_of_batches_is_bounded_and_recovers(batching):
     with batching.connect() as waiting:
-        waiting.request("POST", PREDICT, json.dumps({"instances": [[1]]}))
+        waiting.request("POST", PREDICT, json.dumps({"instances": [[1], [2]]}))
         wait_for_held(batching, 1)
-        assert batching.predict(instances=[[1, 2]])[0] == 429
+        assert batching.predict(instances=[[1], [2], [3]])[0] == 429
     assert_worker_is_free(batching)
     answers = in_parallel(lambda x: batching.predict(instances=[[x], [x]]), [2, 4])
     assert [answer["predictions"] for _, answer in answers] == [[[3], [3]], [[4], [4]]]

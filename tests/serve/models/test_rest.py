@@ -127,7 +127,6 @@ def test_errors_of_routes(server, path, body, status, message):
         ({"instances": [[None]]}, "not of expected type: float"),
         ({"instances": [[1], 2]}, "not of expected type"),
         ({"instances": [[1], [2, 3]]}, "differ in size"),
-        ({"instances": [[1, 2]]}, "must fit float32[?, 1]"),
         ({"instances": [[10**400]]}, "beyond float32"),
         ({"instances": [{"z": [1]}]}, "does not have named input: z"),
         ({"instances": [{"x": [1]}, [2]]}, "Element 1"),

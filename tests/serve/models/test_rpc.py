@@ -62,6 +62,28 @@ def test_classify_and_regress(server):
     assert [(each.label, each.score) for each in second] == [("same", 12), ("opposite", -12)]
 
 
+def test_multi_inference(server):
+    def call(*tasks):
+        listed = [
+            {
+                "model_spec": {"name": "default", "signature_name": signature},
+                "method_name": f"tensorflow/serving/{method}",
+            }
+            for signature, method in tasks
+        ]
+        examples = {"example_list": {"examples": [example(x={"float_list": {"value": [3]}})]}}
+        return server.method("MultiInference")(protocol.TasksRequest(tasks=listed, input=examples))
+
+    first, second = call(["regress"] * 2, ["classify"] * 2).results
+    assert first.regression_result.regressions[0].value == 3
+    assert second.classification_result.classifications[0].classes[1].score == -3
+    assert (second.model_spec.signature_name, second.model_spec.version.value) == ("classify", 7)
+    faults = {"empty": [], "Duplicate": [["regress"] * 2] * 2, "Unsupported": [["regress", "x"]]}
+    for words, tasks in faults.items():
+        with pytest.raises(grpc.RpcError, match=words):
+            call(*tasks)
+
+
 def test_metadata_status_and_health(server):
     spec = {"name": "default"}
     message = protocol.GetModelMetadataRequest(model_spec=spec, metadata_field=["signature_def"])

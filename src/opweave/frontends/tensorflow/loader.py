@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,7 +31,7 @@ from opweave.frontends.tensorflow.selection import (
     read_source,
 )
 from opweave.frontends.tensorflow.summary import summarise
-from opweave.models.definition import Definition, Resources, Wiring
+from opweave.models.definition import Definition, Resources, Run, Wiring
 
 
 class Origin(NamedTuple):
@@ -73,15 +74,21 @@ def define(source: Source, selection: Selection) -> Definition:
     else:
         _set_up(source.saved, plan, assets, resources)
         leftovers = Leftovers(source.saved, resources.pop("checkpoint", None))
-    fed, fetches = selection.fed, selection.fetches
+    fed = selection.fed
 
-    def run(resources: Resources, parts: Sequence[Tensor]) -> list[Tensor]:
+    def run(
+        fetches: Sequence[Endpoint], resources: Resources, parts: Sequence[Tensor]
+    ) -> list[Tensor]:
         feeds = assets | dict(zip(fed, parts, strict=True))
         results = Scope(functions, resources).run(nodes, feeds, fetches)
         return list(map(as_result, results, fetches))
 
+    def run_only(names: Sequence[str]) -> Run:
+        return partial(run, [at for name in names for at in selection.outputs[name].endpoints])
+
     return Definition(
-        run,
+        partial(run, selection.fetches),
+        run_only=run_only,
         inputs={name: terminal.port for name, terminal in selection.inputs.items()},
         outputs={name: terminal.port for name, terminal in selection.outputs.items()},
         defaults=selection.defaults,

@@ -7,11 +7,12 @@ import numpy as np
 from opweave import dtypes
 from opweave.dtypes import Array
 from opweave.errors import quoted
-from opweave.serve.models.servable import Arrays, Signature
+from opweave.serve.models.signature import Arrays, Signature
 from opweave.serve.models.status import RequestError, TooLargeError
 
 # The outputs that each method reads. A signature must have at least one of them, and no others.
 _OUTPUTS = {"classify": ("classes", "scores"), "regress": ("outputs",)}
+METHODS = tuple(_OUTPUTS)
 
 
 def check_signature(method: str, signature: Signature) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import zlib
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from opweave.serve.models.service import Request
@@ -21,6 +21,7 @@ class Answer(NamedTuple):
     body: bytes
     status: int = 200
     content_type: bytes = b"application/json"
+    headers: Sequence[tuple[bytes, bytes]] = ()
 
 
 _EXTRA_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 429: [(b"retry-after", b"1")]}
@@ -53,6 +54,7 @@ class Exchange:
             except zlib.error as error:
                 raise RequestError(f"The body is not valid gzip: {error}") from None
             request.expect(len(body))
+            request.hold(len(body))
         return body
 
     async def _next_chunk(self) -> bytes:
@@ -88,6 +90,7 @@ class Exchange:
         headers = [
             (b"content-type", answer.content_type),
             (b"content-length", b"%d" % len(answer.body)),
+            *answer.headers,
             *_EXTRA_HEADERS.get(answer.status, ()),
         ]
         is_unread = self._is_unread

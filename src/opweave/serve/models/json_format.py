@@ -17,9 +17,11 @@ from opweave.dtypes import Array, DType
 from opweave.errors import suggest
 from opweave.formats import protos
 from opweave.serve.models import examples
-from opweave.serve.models.servable import Arrays, Signature
-from opweave.serve.models.status import RequestError, UnimplementedError
+from opweave.serve.models.signature import Arrays, Signature
+from opweave.serve.models.status import RequestError, TooLargeError, UnimplementedError
 
+# Parsed, a value takes up to 100 bytes. 128 images of 224 by 224 pixels count as 26 million.
+_MAX_VALUES = 48_000_000
 # The JSON types that each kind of element takes. A dict is {"b64": ...}.
 _ACCEPTED: dict[str, set[type]] = {
     "f": {float, int},
@@ -40,6 +42,8 @@ _FEATURE_LISTS = {
 
 
 def parse(body: bytes) -> dict[str, Any]:
+    if len(body) > _MAX_VALUES and sum(map(body.count, b",[{")) > _MAX_VALUES:
+        raise TooLargeError(f"The JSON has more than {_MAX_VALUES:,} values. Use gRPC.")
     try:
         document = orjson.loads(body)
     except orjson.JSONDecodeError:

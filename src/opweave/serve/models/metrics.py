@@ -5,8 +5,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from grpc import StatusCode
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
 
+from opweave.serve.models.serving_metrics import ServingMetrics
+
+_API_NAMES = {method: method.title() for method in ("predict", "classify", "regress")}
+_API_NAMES["multi_inference"] = "MultiInference"
 _RECENT = 1000
 _PERCENTILES = (50, 90, 99)
 
@@ -27,7 +38,8 @@ class Figures:
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, serving: ServingMetrics) -> None:
+        self.serving = serving
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self.figures: defaultdict[str, Figures] = defaultdict(Figures)
@@ -49,12 +61,31 @@ class Metrics:
             buckets=[2**step for step in range(1, 11)],
         )
 
-    def record(self, model: str, method: str, code: StatusCode, seconds: float) -> None:
+    def text(self) -> bytes:
+        return generate_latest(self.registry) + self.serving.text()
+
+    def record(self, model: str, method: str, side: str, code: StatusCode, seconds: float) -> None:
+        self.serving.requests.add(1, model, code.name)
         self._requests.labels(model, method, code.name).inc()
         figures = self.figures[model]
         figures.requests += 1
         if code is StatusCode.OK:
             self._latency.labels(model).observe(seconds)
+            api = method if side == "REST" else _API_NAMES[method]
+            self.serving.request_latency.add(seconds * 1e6, model, api, side)
             figures.recent.append(seconds)
         else:
             figures.errors += 1
+
+    def record_run(self, model: str, method: str, waited: float | None, seconds: float) -> None:
+        """`waited` is the time that a request spent in a batch's queue."""
+        serving = self.serving
+        serving.runtime_latency.add(seconds * 1e6, model, _API_NAMES[method], "TF1")
+        serving.runs.add(1)
+        serving.run_time.add(round(seconds * 1e6))
+        if waited is not None:
+            serving.queuing_latency.add(waited * 1e6, "model_server_batch_threads")
+
+    def record_examples(self, model: str, count: int) -> None:
+        self.serving.example_counts.add(count, model)
+        self.serving.examples.add(count, model)

@@ -10,8 +10,9 @@ from opweave import dtypes, viewer
 from opweave.frontends.interface import DEFAULT_SIGNATURE
 from opweave.models.specs import TensorSpec
 from opweave.serve.models.metrics import Figures
-from opweave.serve.models.servable import Servable, Signature
+from opweave.serve.models.servable import Servable
 from opweave.serve.models.service import Service
+from opweave.serve.models.signature import Signature
 from opweave.serve.models.versions import Versions
 from opweave.serve.models.warmup import cancelled_after
 
@@ -51,6 +52,8 @@ def _model(versions: Versions, figures: Figures) -> dict[str, Any]:
     return {
         "name": versions.config.name,
         "state": next((state for state in ("AVAILABLE", "LOADING") if state in states), "END"),
+        "reason": versions.why_idle,
+        "load_id": newest.load_id if newest else None,
         "versions": [
             {
                 "version": number,

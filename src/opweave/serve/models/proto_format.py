@@ -11,9 +11,10 @@ from opweave.formats.tensors import (
     decode_array_type,
     decode_tensor,
     encode_listed,
+    encode_tensor,
 )
 from opweave.serve.models import examples
-from opweave.serve.models.servable import Arrays, Signature
+from opweave.serve.models.signature import Arrays, Signature
 from opweave.serve.models.status import RequestError, TooLargeError
 
 
@@ -49,9 +50,10 @@ def chosen_outputs(request: Any, signature: Signature) -> Sequence[str]:
     return names or list(signature.outputs)
 
 
-def write_outputs(outputs: Arrays, names: Sequence[str]) -> Mapping[str, Any]:
-    # Clients read fields such as `float_val`, since TensorFlow Serving fills those.
-    return {name: encode_listed(outputs[name]) for name in names}
+def write_outputs(outputs: Arrays, names: Sequence[str], as_content: bool) -> Mapping[str, Any]:
+    # Clients read fields such as `float_val`, since by default TensorFlow Serving fills those.
+    encode = encode_tensor if as_content else encode_listed
+    return {name: encode(outputs[name]) for name in names}
 
 
 def read_examples(request: Any, signature: Signature, max_bytes: int) -> Arrays:

@@ -1,23 +1,39 @@
 """The message classes of protocol.proto, which live in the private pool of `formats.protos`."""
 
 from pathlib import Path
+from typing import Any
 
-from opweave.formats.protos import add_files, message_class
+from google.protobuf import message_factory, wrappers_pb2
 
-add_files(Path(__file__).with_name("protocol.binpb"))
+from opweave.formats import protos
 
-BatchingParameters = message_class("serving.BatchingParameters")
-ClassificationResponse = message_class("serving.ClassificationResponse")
-ExamplesRequest = message_class("serving.ExamplesRequest")
-GetModelMetadataRequest = message_class("serving.GetModelMetadataRequest")
-GetModelMetadataResponse = message_class("serving.GetModelMetadataResponse")
-GetModelStatusRequest = message_class("serving.GetModelStatusRequest")
-GetModelStatusResponse = message_class("serving.GetModelStatusResponse")
-HealthCheckResponse = message_class("serving.HealthCheckResponse")
-ModelServerConfig = message_class("serving.ModelServerConfig")
-MonitoringConfig = message_class("serving.MonitoringConfig")
-PredictionLog = message_class("serving.PredictionLog")
-PredictRequest = message_class("serving.PredictRequest")
-PredictResponse = message_class("serving.PredictResponse")
-RegressionResponse = message_class("serving.RegressionResponse")
-SignatureDefMap = message_class("serving.SignatureDefMap")
+POOL = protos.TensorProto.DESCRIPTOR.file.pool
+SERVICES = ("tensorflow.serving.PredictionService", "tensorflow.serving.ModelService")
+
+POOL.AddSerializedFile(wrappers_pb2.DESCRIPTOR.serialized_pb)
+protos.add_files(Path(__file__).with_name("protocol.binpb"))
+
+
+def _message(name: str) -> Any:
+    return message_factory.GetMessageClass(POOL.FindMessageTypeByName(f"tensorflow.serving.{name}"))
+
+
+BatchingParameters = _message("BatchingParameters")
+ClassificationResponse = _message("ClassificationResponse")
+ExamplesRequest = _message("ExamplesRequest")
+GetModelMetadataRequest = _message("GetModelMetadataRequest")
+GetModelMetadataResponse = _message("GetModelMetadataResponse")
+GetModelStatusRequest = _message("GetModelStatusRequest")
+GetModelStatusResponse = _message("GetModelStatusResponse")
+ModelServerConfig = _message("ModelServerConfig")
+MonitoringConfig = _message("MonitoringConfig")
+MultiInferenceResponse = _message("MultiInferenceResponse")
+PredictionLog = _message("PredictionLog")
+PredictRequest = _message("PredictRequest")
+PredictResponse = _message("PredictResponse")
+RegressionResponse = _message("RegressionResponse")
+ReloadConfigRequest = _message("ReloadConfigRequest")
+ReloadConfigResponse = _message("ReloadConfigResponse")
+SignatureDefMap = _message("SignatureDefMap")
+SSLConfig = _message("SSLConfig")
+TasksRequest = _message("TasksRequest")

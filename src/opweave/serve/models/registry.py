@@ -12,8 +12,9 @@ from opweave.errors import FormatError, OpweaveError
 from opweave.serve.models import protocol
 from opweave.serve.models.config_files import read_models
 from opweave.serve.models.servable import Servable, load_servable
+from opweave.serve.models.serving_metrics import ServingMetrics
 from opweave.serve.models.settings import ModelConfig, Settings
-from opweave.serve.models.status import NotFoundError, RequestError, log
+from opweave.serve.models.status import LoadError, NotFoundError, RequestError, log
 from opweave.serve.models.versions import Versions, is_model, not_found
 from opweave.serve.models.warmup import warm_up
 
@@ -26,6 +27,8 @@ class Registry:
         self._settings = settings
         self._configs: Sequence[ModelConfig] = ()
         self._config_error = ""
+        self._lock = threading.Lock()  # Held by whoever loads or unloads.
+        self.metrics = ServingMetrics()
         # It is replaced, never changed.
         self.models: Mapping[str, Versions] = {}
 
@@ -61,11 +64,8 @@ class Registry:
 
     def load(self) -> None:
         """Load the first versions. A folder of versions may still be empty, or hold broken ones."""
-        for config in self._settings.models:
-            if not os.path.exists(config.path):
-                raise FormatError(
-                    f"'{config.path}', for the model {config.name!r}, does not exist."
-                )
+        if missing := _missing_path(self._settings.models):
+            raise FormatError(missing)
         self._configure(self._settings.models)
         for name, versions in self.models.items():
             if versions.newest:
@@ -73,6 +73,19 @@ class Registry:
             if is_model(versions.config.path):
                 raise OpweaveError(f"There is nothing to serve as {name!r}.")
             log.warning("Waiting for a version of %r in '%s'.", name, versions.config.path)
+
+    def reload(self, configs: Sequence[ModelConfig]) -> None:
+        """Serve these models in place of all the present ones, and wait until they have loaded."""
+        if missing := _missing_path(configs):
+            raise NotFoundError(missing)
+        with self._lock:
+            self._configure(configs)
+            idle = [each for each in self.models.values() if not each.newest]
+        for versions in idle:
+            for number, version in versions.known.items():
+                if version.error:
+                    name = versions.config.name
+                    raise LoadError(f"Cannot load version {number} of {name!r}: {version.error}")
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -95,7 +108,8 @@ class Registry:
             task = min(due, key=due.__getitem__)
             if stop.wait(due[task] - time.monotonic()):
                 return
-            task()
+            with self._lock:
+                task()
             due[task] = time.monotonic() + intervals[task]
 
     def _refresh(self) -> None:
@@ -118,18 +132,33 @@ class Registry:
         models = {}
         for config in configs:
             versions = self.models.get(config.name) or Versions(config, self._load_version)
+            if config.asks_for_logging:
+                log.warning("The logging_config of %r has no effect on opweave.", config.name)
             versions.configure(config)
             models[config.name] = versions
         self._configs, self.models = configs, models
 
     def _load_version(self, name: str, number: int, path: Path) -> Servable:
-        servable = load_servable(name, number, path, self._settings.loading)
+        how, start = self._settings.loading, time.perf_counter()
+        try:
+            servable = load_servable(name, number, path, how)
+        except Exception:
+            self.metrics.loads.add(1, str(path), "fail")
+            raise
+        self.metrics.loads.add(1, str(path), "success")
+        self.metrics.load_latency.add(round((time.perf_counter() - start) * 1e6), str(path))
         for message in servable.unsupported.values():
             log.warning("%s", message)
-        if self._settings.loading.warm_up:
-            warm_up(servable, path)
-        if self._settings.batching:
-            for signature in servable.signatures.values():
-                if reason := signature.why_not_batched:
-                    log.info("%r of %r is not batched: %s.", signature.name, name, reason)
+        if how.warm_up:
+            warm_up(servable, path, how.warm_up_replays)
+        for signature in servable.signatures.values():
+            if signature.batching and (reason := signature.why_not_batched):
+                log.info("%r of %r is not batched: %s.", signature.name, name, reason)
         return servable
+
+
+def _missing_path(configs: Sequence[ModelConfig]) -> str | None:
+    for config in configs:
+        if not os.path.exists(config.path):
+            return f"'{config.path}', for the model {config.name!r}, does not exist."
+    return None

@@ -8,13 +8,12 @@ from typing import Any, TypeVar
 from urllib.parse import parse_qs, unquote
 
 from google.protobuf import json_format as proto_json
-from prometheus_client import generate_latest
 
 from opweave.serve.models import examples, json_format, overview
 from opweave.serve.models.exchange import Answer, Exchange, Receive, Send
 from opweave.serve.models.registry import Choice
-from opweave.serve.models.servable import Arrays, Signature
 from opweave.serve.models.service import Request, Service
+from opweave.serve.models.signature import Arrays, Signature
 from opweave.serve.models.status import (
     NotFoundError,
     RequestError,
@@ -26,8 +25,14 @@ _VERSION = "/versions/(?P<number>[0-9]{1,19})|/labels/(?P<label>[^/:]+)"
 _MODEL = f"(?i)/v1/models/(?P<name>[^/:]+)({_VERSION})?"
 _CALL = re.compile(_MODEL + ":(?P<method>predict|classify|regress)")
 _QUERY = re.compile(_MODEL + "(?P<metadata>/metadata)?")
+_PROTOCOL = re.compile("(?i)/v1/.*")
 _GRAPH = re.compile("/opweave/models/([^/]+)/graph")
 _METRICS_PATHS = ("/metrics", "/monitoring/prometheus/metrics")
+_CORS_HEADERS = [
+    (b"access-control-allow-origin", b"*"),
+    (b"access-control-allow-methods", b"POST, GET"),
+    (b"access-control-allow-headers", b"Content-Type, Authorization"),
+]
 # A few thousand numbers, which take less than Python's switch interval to convert.
 _INLINE_BYTES = 1 << 16
 
@@ -50,19 +55,25 @@ class RestApp:
             answer = _failure(UnavailableError("The server is stopping."))
         except Exception as error:
             answer = _failure(reported(error))
+        if self._settings.allows_any_origin and exchange.path.lower().startswith("/v1/"):
+            answer = answer._replace(headers=[*answer.headers, *_CORS_HEADERS])
         await exchange.send(answer)
 
     async def _route(self, exchange: Exchange) -> Answer:
         path, is_get = exchange.path, exchange.method in ("GET", "HEAD")
         if is_get and (answer := self._open_route(path)):
             return answer
+        if exchange.method == "OPTIONS" and _PROTOCOL.fullmatch(path):
+            if b"origin" not in exchange.headers:
+                raise RequestError("Origin header is missing in CORS preflight")
+            return Answer(b"")
         self._service.authenticate(exchange.headers.get(b"authorization", b""))
         if exchange.method == "POST" and (match := _CALL.fullmatch(path)):
             return await self._call(exchange, match["method"].lower(), *_model(match))
         if is_get and (match := _QUERY.fullmatch(path)):
             return self._query(*_model(match), metadata=bool(match["metadata"]))
         if is_get and path in (*_METRICS_PATHS, self._settings.metrics_path):
-            text = generate_latest(self._service.metrics.registry)
+            text = self._service.metrics.text()
             return Answer(text, content_type=b"text/plain; version=0.0.4; charset=utf-8")
         if is_get and path == "/opweave/models":
             return Answer(json_format.dump(overview.models(self._service)))
@@ -93,17 +104,18 @@ class RestApp:
         return Answer(json_format.dump(document))
 
     async def _call(self, exchange: Exchange, method: str, name: str, choice: Choice) -> Answer:
-        with Request(self._service, method, name) as request:
+        with Request(self._service, "REST", method, name) as request:
             async with asyncio.timeout(self._settings.rest_timeout_seconds or None):
                 body = await exchange.read(request, self._settings.max_request_bytes)
                 with exchange.cancelled_on_disconnect():
-                    signature, inputs, by_row = await self._convert(
+                    version, signature, inputs, by_row = await self._convert(
                         len(body), self._decode, method, name, choice, body
                     )
                     del body
                     outputs = await request.run(signature, inputs)
                     size = sum(array.nbytes for array in outputs.values())
-                    return await self._convert(size, _encode, method, inputs, outputs, by_row)
+                    answer = await self._convert(size, _encode, method, inputs, outputs, by_row)
+            return answer._replace(headers=[(b"opweave-model-version", b"%d" % version)])
 
     async def _convert(self, size: int, function: Callable[..., T], *arguments: Any) -> T:
         """Much JSON would keep the event loop from refusing requests and answering probes."""
@@ -114,17 +126,19 @@ class RestApp:
 
     def _decode(
         self, method: str, name: str, choice: Choice, body: bytes
-    ) -> tuple[Signature, Arrays, bool]:
-        """Return the signature, its inputs, and whether they came row by row."""
+    ) -> tuple[int, Signature, Arrays, bool]:
+        """Return the version, the signature, its inputs, and whether they came row by row."""
         document = json_format.parse(body)
-        signature = self._service.registry.find(name, choice).signature(
-            document.get("signature_name", "")
-        )
+        servable = self._service.registry.find(name, choice)
+        signature = servable.signature(document.get("signature_name", ""))
+        self._service.check_method(method, servable, signature)
         if method == "predict":
-            return signature, json_format.read_inputs(document, signature), "instances" in document
-        examples.check_signature(method, signature)
-        max_bytes = self._settings.max_request_bytes
-        return signature, json_format.read_examples(document, signature, max_bytes), True
+            inputs = json_format.read_inputs(document, signature)
+        else:
+            inputs = json_format.read_examples(
+                document, signature, self._settings.max_request_bytes
+            )
+        return servable.version, signature, inputs, "instances" in document
 
 
 def _model(match: re.Match[str]) -> tuple[str, Choice]:

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import queue
 import threading
+import time
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -13,8 +14,8 @@ import numpy as np
 from opweave import config
 from opweave.runtime import cancel, pool
 from opweave.serve.models.metrics import Metrics
-from opweave.serve.models.servable import Arrays, Signature
 from opweave.serve.models.settings import Batching
+from opweave.serve.models.signature import Arrays, Signature
 from opweave.serve.models.status import OverloadedError
 
 
@@ -24,6 +25,8 @@ class _Job:
     rows: int
     future: asyncio.Future[Arrays] | None  # None once it is settled.
     token: cancel.Token = field(default_factory=cancel.Token)
+    started: float = 0
+    ended: float = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -43,7 +46,7 @@ class Scheduler:
     """Its public methods belong to the thread of the event loop."""
 
     def __init__(self, batching: Batching | None, metrics: Metrics) -> None:
-        self._batching, self._metrics = batching, metrics
+        self._metrics = metrics
         self._loop = asyncio.get_running_loop()
         self._ready: queue.SimpleQueue[_Batch | None] = queue.SimpleQueue()
         self._lock = threading.Lock()  # Guards the two below.
@@ -65,19 +68,23 @@ class Scheduler:
         for worker in self._workers:
             worker.join()
 
-    async def run(self, signature: Signature, inputs: Arrays) -> Arrays:
+    async def run(self, signature: Signature, inputs: Arrays, model: str, method: str) -> Arrays:
         """Return the outputs. Cancelling the task that awaits this stops the work."""
-        rows = _joinable_rows(signature, inputs) if self._batching else 0
+        limits, arrived = signature.batching, time.perf_counter()
+        rows = _joinable_rows(signature, inputs) if limits else 0
         job = _Job(inputs, rows, self._loop.create_future())
-        if self._batching and 0 < rows < self._batching.max_rows:
-            batch = self._join(signature, inputs, job, self._batching)
+        if limits and 0 < rows < limits.max_rows:
+            batch = self._join(signature, inputs, job, limits)
         else:
             batch = _Batch(signature, [job])
             self._ready.put(batch)
         self._unfinished += 1
         try:
             assert job.future is not None
-            return await job.future
+            outputs = await job.future
+            waited = job.started - arrived if batch.key else None
+            self._metrics.record_run(model, method, waited, job.ended - job.started)
+            return outputs
         except asyncio.CancelledError:
             job.inputs = None
             job.token.cancel()
@@ -109,7 +116,7 @@ class Scheduler:
         return batch
 
     def _release(self, batch: _Batch) -> None:
-        """End its wait for company, if that is not over already."""
+        """Stop waiting for more requests, and queue the batch, unless that is done already."""
         if batch.timer:
             batch.timer.cancel()
             batch.timer = None
@@ -136,17 +143,20 @@ class Scheduler:
         if len(live) > 1 and self._run_joined(batch, live):
             return
         for job, inputs in live.items():
+            job.started = time.perf_counter()
             try:
                 with cancel.using(job.token):
                     outputs = batch.signature.run(inputs)
             except Exception as error:
                 self._loop.call_soon_threadsafe(_settle, job, error)
             else:
+                job.ended = time.perf_counter()
                 self._loop.call_soon_threadsafe(_settle, job, outputs)
 
     def _run_joined(self, batch: _Batch, live: dict[_Job, Arrays]) -> bool:
         """Return False if it fails; running each job alone then shows whose fault that is."""
         assert batch.token is not None
+        started = time.perf_counter()
         try:
             joined = {
                 name: np.concatenate([inputs[name] for inputs in live.values()])
@@ -158,6 +168,7 @@ class Scheduler:
             return False
         self._metrics.batch_requests.observe(len(live))
         for job, stop in zip(live, itertools.accumulate(job.rows for job in live), strict=True):
+            job.started, job.ended = started, time.perf_counter()
             own = {name: array[stop - job.rows : stop] for name, array in outputs.items()}
             self._loop.call_soon_threadsafe(_settle, job, own)
         return True
@@ -167,9 +178,8 @@ def _joinable_rows(signature: Signature, inputs: Arrays) -> int:
     """Return the number of rows, or 0 if the proof that rows do not mix says nothing of these."""
     if signature.why_not_batched or len(inputs) != len(signature.inputs):
         return 0
-    for name, array in inputs.items():
-        if not array.size or array.ndim != len(signature.inputs[name].shape or ()):
-            return 0
+    if signature.misfits(inputs) or not all(array.size for array in inputs.values()):
+        return 0
     counts = {len(array) for array in inputs.values()}
     return counts.pop() if len(counts) == 1 else 0
 

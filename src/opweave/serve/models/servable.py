@@ -1,109 +1,51 @@
 """One loaded version of a model, and its signatures."""
 
-import functools
-import math
+import dataclasses
 import os
-from collections.abc import Mapping
+import struct
+import uuid
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-import numpy as np
+from flatbuffers import flexbuffers
 
-from opweave.dtypes import Array
 from opweave.errors import FormatError, OpweaveError, UnsupportedError, suggest
-from opweave.execution.tracing import Tracing
 from opweave.formats import keras, protos
+from opweave.formats.files import parse_binary
 from opweave.formats.tensors import encode_shape, encode_type
-from opweave.frontends.interface import DEFAULT_SIGNATURE, Choice, read_model_file
-from opweave.frontends.loading import load
-from opweave.ir import dims
+from opweave.frontends.interface import DEFAULT_SIGNATURE, Choice, ModelFile, read_model_file
+from opweave.models.definition import Definition
 from opweave.models.instance import Instance
 from opweave.models.model import Model
-from opweave.models.specs import Port, TensorSpec
-from opweave.primitives.host import HostEffect
-from opweave.serve.models.rows import why_rows_may_mix
-from opweave.serve.models.settings import Loading
-from opweave.serve.models.status import NoSignatureError
-
-Arrays: TypeAlias = dict[str, Array]
+from opweave.models.specs import TensorSpec
+from opweave.serve.models.config_files import read_batching
+from opweave.serve.models.settings import Batching, Loading
+from opweave.serve.models.signature import Signature
+from opweave.serve.models.status import NoSignatureError, log
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_LITE_FILE, _BATCHING_FILE = "model.tflite", "batching_params.pbtxt"
+_LITE_SIGNATURES = "signature_defs_metadata"
 _GRAPH_SUFFIXES = (".pb", ".pbtxt", ".tflite")
 MODEL_SUFFIXES = (*_GRAPH_SUFFIXES, *keras.SUFFIXES, ".json")
 
 
-class Signature:
-    """A model with dense inputs and outputs. Any thread may run it."""
-
-    def __init__(self, name: str, model: Model, *, is_saved_model: bool) -> None:
-        self.name, self.model = name, model
-        self.inputs, self.outputs = model.inputs, model.outputs
-        for key, spec in [*self.inputs.items(), *self.outputs.items()]:
-            if spec.kind != "dense":
-                raise UnsupportedError(f"{key!r} is {spec}; the protocol has only dense tensors.")
-        self._lenient = _without_input_shapes(model) if is_saved_model else model
-        self._rows = dims.fresh(least=1)
-
-    def run(self, inputs: Arrays) -> Arrays:
-        is_near_miss = any(_is_near_miss(self.inputs.get(k), x.shape) for k, x in inputs.items())
-        results = (self._lenient if is_near_miss else self.model)(inputs)
-        return {name: np.asarray(result) for name, result in results.items()}
-
-    @functools.cached_property
-    def may_be_stateful(self) -> bool:
-        """False if a call is known to write no variable and to draw no random number."""
-        if (tracing := self._tracing) is None or tracing.written:
-            return True
-        return any(isinstance(node.operation, HostEffect) for node in tracing.graph.walk())
-
-    @functools.cached_property
-    def why_not_batched(self) -> str | None:
-        if {spec.shape and spec.shape[:1] for spec in self.inputs.values()} != {(None,)}:
-            return "an input's first axis is not declared to have any size"
-        if self._tracing is None:
-            return "it cannot be traced for every size of its inputs"
-        if self.may_be_stateful:
-            return "it writes variables or draws random numbers"
-        return why_rows_may_mix(self._tracing.graph, self._rows)
-
-    @functools.cached_property
-    def _tracing(self) -> Tracing | None:
-        """Its graph for all declared sizes, with one symbol for every unknown first axis."""
-        return self.model.instance.copy().trace_declared(self._rows)
-
-
-def _without_input_shapes(model: Model) -> Model:
-    """Return a twin of a model with dense inputs that leaves their shapes to its ops to judge."""
-    inputs = {name: Port.dense(TensorSpec(spec.dtype, None)) for name, spec in model.inputs.items()}
-    return Model(model.instance.twin(inputs=inputs))
-
-
-def _is_near_miss(spec: TensorSpec | None, shape: tuple[int, ...]) -> bool:
-    """Tell whether a shape is wrong, but only in its first size or by lacking last axes of size 1.
-
-    TensorFlow Serving leaves shapes to the graph, and its own examples rely on that: they send
-    [1.0, 2.0, 5.0] to inputs that are declared as [?, 1] or [1].
-    """
-    if spec is None or not spec.shape or not 0 < len(shape) <= len(spec.shape):
-        return False
-    if len(shape) == len(spec.shape) and spec.shape[0] in (None, shape[0]):
-        return False
-    rest = zip(spec.shape[1:], shape[1:], strict=False)
-    lacking = spec.shape[len(shape) :]
-    fits = all(declared in (None, size) for declared, size in rest)
-    return fits and None not in lacking and math.prod(lacking) == 1
-
-
 @dataclass(frozen=True)
 class Servable:
-    """`definitions` has a SignatureDef message for each signature, also for the `unsupported`."""
+    """`definitions` has a SignatureDef message for each signature, also for the `unsupported`.
+
+    `load_id` tells it from any other, even one of the same name and version in a later process.
+    """
 
     name: str
     version: int
     signatures: Mapping[str, Signature]
     unsupported: Mapping[str, str]
     definitions: Mapping[str, Any]
+    load_id: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)
 
     def signature(self, name: str) -> Signature:
         if not name:
@@ -120,53 +62,111 @@ class Servable:
 
 def load_servable(name: str, version: int, path: Path, how: Loading) -> Servable:
     """Fail unless the default signature works or, if there is none, some other does."""
-    path = _model_path(path)
-    if how.inputs or how.outputs:
-        ends: dict[str, Any] = {"tags": how.tags, "inputs": how.inputs, "outputs": how.outputs}
-        options = how.options
-        model = load(
-            path,
-            backend=options.backend,
-            device=options.device,
-            strict=options.strict,
-            quantize=options.quantize,
-            **ends,
-        )
-        only = Signature(DEFAULT_SIGNATURE, model, is_saved_model=False)
-        return Servable(name, version, {only.name: only}, {}, {only.name: _definition(only)})
-    file = read_model_file(path, how.tags)
-    is_saved = file.format == "SavedModel"
-    if is_saved and not file.signatures:
-        raise OpweaveError(f"'{path}' has no signatures. Name its inputs and outputs.")
-    signatures, unsupported = {}, {}
+    file, batching = read_model_file(_model_path(path, how), how.tags), _batching(path, how)
+    is_cut = bool(how.inputs or how.outputs)
+    makers, stored = _choices(file, how)
+    signatures, failures = {}, {}
     first = None  # All signatures share its variables and tables.
-    for key in file.signatures or [DEFAULT_SIGNATURE]:
+    for key in sorted(makers, key=lambda key: key != DEFAULT_SIGNATURE):
         try:
-            definition = file.define(Choice(key if file.signatures else None))
-            instance = Instance(definition, how.options, twin=first)
+            instance = Instance(makers[key](), how.options, twin=first)
             first = first or instance
-            signatures[key] = Signature(key, Model(instance), is_saved_model=is_saved)
-        except UnsupportedError as error:
-            unsupported[key] = f"The signature {key!r} cannot be served. {error}"
-    if DEFAULT_SIGNATURE in unsupported or not signatures:
-        raise UnsupportedError(unsupported.get(DEFAULT_SIGNATURE) or min(unsupported.values()))
-    stored = {
-        key: protos.SignatureDef.FromString(data) for key, data in file.signature_defs.items()
-    }
+            leaves_shapes = file.format in ("SavedModel", "TFLite") and not is_cut
+            signatures[key] = Signature(key, Model(instance), batching, leaves_shapes=leaves_shapes)
+        except Exception as error:
+            if key == DEFAULT_SIGNATURE or _lacks_files(file, key, error):
+                raise
+            if not isinstance(error, OpweaveError):
+                log.error("The signature %r failed inside opweave.", key, exc_info=error)
+            failures[key] = f"The signature {key!r} cannot be served. {error}"
+    if not signatures:
+        raise UnsupportedError(min(failures.values()))
     definitions = stored or {key: _definition(each) for key, each in signatures.items()}
-    return Servable(name, version, signatures, unsupported, definitions)
+    return Servable(name, version, signatures, failures, definitions)
+
+
+def _lacks_files(file: ModelFile, signature: str, error: Exception) -> bool:
+    """Tell a damaged checkpoint or asset, which a copy under way leaves, from a faulty graph."""
+    if file.format != "SavedModel" or not isinstance(error, FormatError | OSError):
+        return False
+    try:
+        file.summarise(Choice(signature))
+    except OpweaveError:
+        return False
+    return True
+
+
+def _choices(file: Any, how: Loading) -> tuple[dict[str, Callable[[], Definition]], dict[str, Any]]:
+    """Return what defines each signature, and the SignatureDefs if the file stores them."""
+    if how.inputs or how.outputs:
+        return {DEFAULT_SIGNATURE: partial(file.define, Choice(None, how.inputs, how.outputs))}, {}
+    if file.format == "TFLite" and (stored := _lite_signatures(file.model.metadata)):
+        return {key: partial(_define_lite, file, each) for key, each in stored.items()}, stored
+    if not file.signatures:
+        if file.format == "SavedModel":
+            raise OpweaveError("The model has no signatures. Name its inputs and outputs.")
+        return {DEFAULT_SIGNATURE: partial(file.define, Choice())}, {}
+    stored = {k: parse_binary(data, protos.SignatureDef) for k, data in file.signature_defs.items()}
+    return {key: partial(file.define, Choice(key)) for key in file.signatures}, stored
+
+
+def _lite_signatures(metadata: Mapping[str, memoryview]) -> dict[str, Any]:
+    """TensorFlow Serving reads these, a FlexBuffer map of messages, and LiteRT does not."""
+    if _LITE_SIGNATURES not in metadata:
+        return {}
+    try:
+        found = flexbuffers.GetRoot(bytes(metadata[_LITE_SIGNATURES])).AsMap
+        messages = {key.AsKey: found[key.AsKey].AsStringBytes for key in found.Keys}
+    except (TypeError, ValueError, LookupError, AssertionError, struct.error):
+        raise FormatError(f"The model's {_LITE_SIGNATURES} is damaged.") from None
+    return {key: parse_binary(data, protos.SignatureDef) for key, data in messages.items()}
+
+
+def _define_lite(file: Any, message: Any) -> Definition:
+    known = {info.name for info in file.model.subgraphs[0].tensors}
+    # Early converters dropped the ":0" from the names of tensors.
+    inputs, outputs = (
+        {
+            key: x.name if x.name in known else x.name.partition(":")[0]
+            for key, x in sorted(ends.items())
+        }
+        for ends in (message.inputs, message.outputs)
+    )
+    if any(len(set(ends.values())) < len(ends) for ends in (inputs, outputs)):
+        raise UnsupportedError("It gives one tensor two names.")
+    signature = next(iter(file.signatures), None)
+    cut = file.define(Choice(signature, list(inputs.values()), list(outputs.values())))
+    return dataclasses.replace(
+        cut,
+        inputs={key: cut.inputs[name] for key, name in inputs.items()},
+        outputs={key: cut.outputs[name] for key, name in outputs.items()},
+        wiring=cut.wiring._replace(
+            inputs={key: cut.wiring.inputs[name] for key, name in inputs.items()},
+            outputs={key: cut.wiring.outputs[name] for key, name in outputs.items()},
+        ),
+    )
+
+
+def _batching(path: Path, how: Loading) -> Batching | None:
+    if not (how.batching and how.batches_by_model):
+        return how.batching
+    return read_batching(path / _BATCHING_FILE) if os.path.exists(path / _BATCHING_FILE) else None
 
 
 def is_saved_model(path: Path) -> bool:
     return any(os.path.exists(path / name) for name in _SAVED_MODEL_FILES)
 
 
-def _model_path(path: Path) -> Path:
+def _model_path(path: Path, how: Loading) -> Path:
+    if how.prefers_tflite and os.path.exists(path / _LITE_FILE):
+        return path / _LITE_FILE
     if not path.is_dir() or is_saved_model(path):
         return path
     files = [file for file in path.iterdir() if file.suffix in _GRAPH_SUFFIXES]
-    # TensorFlow writes this file before the saved_model.pb that it describes.
-    files = [file for file in files if file.name != "fingerprint.pb"] or keras.models_in(path)
+    # TensorFlow writes the fingerprint before the saved_model.pb that it describes.
+    files = [
+        file for file in files if file.name not in ("fingerprint.pb", _BATCHING_FILE)
+    ] or keras.models_in(path)
     if len(files) != 1:
         raise FormatError(f"'{path}' holds neither a saved_model.pb nor one other model file.")
     return files[0]

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import os
 import signal
+import socket
 import ssl
 from collections.abc import Iterator
 
@@ -15,11 +17,23 @@ from opweave.serve.listener import address, http_config, listen
 from opweave.serve.models.registry import Registry
 from opweave.serve.models.rest import RestApp
 from opweave.serve.models.rpc import RpcMethods
+from opweave.serve.models.rpc_support import StandardServices
 from opweave.serve.models.service import Service
-from opweave.serve.models.settings import Settings
+from opweave.serve.models.settings import Certificates, Settings
 from opweave.serve.models.status import log
 
-_MAX_PENDING_CALLS, _MAX_PENDING_SECONDS = 10_000, 600
+_GRPC_OPTIONS = {
+    "grpc.so_reuseport": 0,  # Or a second server would silently share the port.
+    # grpcio answers CANCELLED to calls that wait beyond these, and clients do not retry that.
+    "grpc.server.max_pending_requests": 10_000,
+    "grpc.server.max_pending_requests_hard_limit": 10_000,
+    "grpc.server_max_unrequested_time_in_server": 600,
+    # A client that stalls in its greeting, or later in the middle of a frame, is dropped.
+    "grpc.server_handshake_timeout_ms": 20_000,
+    "grpc.keepalive_time_ms": 300_000,
+    "grpc.keepalive_permit_without_calls": 1,
+    "grpc.http2.max_pings_without_data": 0,
+}
 
 
 class _HttpServer(uvicorn.Server):
@@ -34,6 +48,7 @@ def serve(settings: Settings) -> None:
     _check_tls(settings)
     for port in filter(None, (settings.grpc_port, settings.rest_port)):
         listen(settings.host, port).close()  # Fail now, rather than after a long load.
+    _check_socket(settings.grpc_socket)
     registry = Registry(settings)
     registry.load()
     with registry.watching():
@@ -46,7 +61,10 @@ async def _serve(settings: Settings, registry: Registry) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     service = Service(settings, registry)
     with contextlib.closing(service.scheduler):
-        listeners = [(settings.grpc_port, _serve_grpc), (settings.rest_port, _serve_rest)]
+        listeners = [
+            (settings.grpc_port or settings.grpc_socket, _serve_grpc),
+            (settings.rest_port, _serve_rest),
+        ]
         tasks = [asyncio.create_task(run(service, stop)) for port, run in listeners if port]
         for task in tasks:
             task.add_done_callback(lambda _: stop.set())
@@ -79,28 +97,47 @@ async def _serve_rest(service: Service, stop: asyncio.Event) -> None:
 
 async def _serve_grpc(service: Service, stop: asyncio.Event) -> None:
     settings = service.settings
-    options = [
-        ("grpc.max_receive_message_length", settings.max_request_bytes),
-        ("grpc.so_reuseport", 0),  # Or a second server would silently share the port.
-        # Calls that wait to be accepted or refused each buffer 64 KiB at most, not megabytes...
-        ("grpc.http2.bdp_probe", 0),
-        # ...so many may wait. grpcio answers CANCELLED beyond these, and clients do not retry that.
-        ("grpc.server.max_pending_requests", _MAX_PENDING_CALLS),
-        ("grpc.server.max_pending_requests_hard_limit", _MAX_PENDING_CALLS),
-        ("grpc.server_max_unrequested_time_in_server", _MAX_PENDING_SECONDS),
-    ]
-    server = grpc.aio.server(handlers=RpcMethods(service).handlers(), options=options)
-    with listen(settings.host, settings.grpc_port) as probe:
-        target = address(probe)
-    if settings.tls:
-        certificate, key = (path.read_bytes() for path in settings.tls)
-        server.add_secure_port(target, grpc.ssl_server_credentials([(key, certificate)]))
-    else:
-        server.add_insecure_port(target)
+    limit = {"grpc.max_receive_message_length": settings.max_request_bytes}
+    options = {**_GRPC_OPTIONS, **limit, **settings.grpc_arguments}
+    handlers = [*RpcMethods(service).handlers(), *StandardServices(service).handlers()]
+    server = grpc.aio.server(handlers=handlers, options=list(options.items()))
+    targets = [f"unix:{settings.grpc_socket}"] if settings.grpc_socket else []
+    if settings.grpc_port:
+        with listen(settings.host, settings.grpc_port) as probe:
+            targets.insert(0, address(probe))
+    credentials = _credentials(settings)
+    for target in targets:
+        try:
+            if credentials:
+                server.add_secure_port(target, credentials)
+            else:
+                server.add_insecure_port(target)
+        except RuntimeError:
+            hint = " Check the key and the certificates, which must be PEM." if credentials else ""
+            raise OpweaveError(f"gRPC cannot listen on {target}.{hint}") from None
     await server.start()
-    log.info("gRPC: %s", target)
+    log.info("gRPC: %s", ", ".join(targets))
     await stop.wait()
     await server.stop(settings.drain_seconds)
+
+
+def _credentials(settings: Settings) -> grpc.ServerCredentials | None:
+    given = settings.grpc_certificates
+    if given is None and settings.tls:
+        certificate, key = settings.tls
+        given = Certificates(certificate.read_bytes(), key.read_bytes())
+    if given is None:
+        return None
+    pairs = [(given.key, given.chain)]
+    return grpc.ssl_server_credentials(pairs, given.authorities, bool(given.authorities))
+
+
+def _check_socket(path: str) -> None:
+    """gRPC would unlink the socket of a server that is still running."""
+    if path and os.path.exists(path):
+        with socket.socket(socket.AF_UNIX) as probe:
+            if probe.connect_ex(path) == 0:
+                raise OpweaveError(f"Cannot listen on '{path}': another server does.")
 
 
 def _check_tls(settings: Settings) -> None:

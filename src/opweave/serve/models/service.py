@@ -6,20 +6,24 @@ import time
 from grpc import StatusCode
 
 from opweave.dtypes import Array
+from opweave.serve.models import examples
 from opweave.serve.models.metrics import Metrics
 from opweave.serve.models.registry import Registry
 from opweave.serve.models.scheduler import Scheduler
-from opweave.serve.models.servable import Arrays, Signature
+from opweave.serve.models.servable import Servable
 from opweave.serve.models.settings import Settings
+from opweave.serve.models.signature import Arrays, Signature
 from opweave.serve.models.status import (
     OverloadedError,
+    RequestError,
     TooLargeError,
     UnauthenticatedError,
     as_request_error,
 )
 
-# All requests under way may together be this many times the size of the largest allowed.
-_HELD_BYTES_FACTOR = 4
+# All requests under way may together be this many times the size of the largest allowed, up to
+# this many bytes. A request that is alone may always have its full size.
+_HELD_BYTES_FACTOR, _MAX_HELD_BYTES = 4, 1 << 30
 
 
 class Service:
@@ -27,15 +31,27 @@ class Service:
 
     def __init__(self, settings: Settings, registry: Registry) -> None:
         self.settings, self.registry = settings, registry
-        self.metrics = Metrics()
+        self.metrics = Metrics(registry.metrics)
         self.metrics.held.set_function(lambda: self.held_requests)
-        self.scheduler = Scheduler(settings.batching, self.metrics)
+        self.scheduler = Scheduler(settings.loading.batching, self.metrics)
         self.held_requests = self.held_bytes = 0
         self.is_draining = False
 
     @property
     def is_ready(self) -> bool:
         return self.registry.is_ready and not self.is_draining
+
+    def check_method(self, method: str, servable: Servable, signature: Signature) -> None:
+        """Refuse a signature that does not suit predict, classify or regress."""
+        if self.settings.checks_method_names:
+            found = servable.definitions[signature.name].method_name
+            suitable = examples.METHODS if method == "predict" else [method]
+            if found not in (f"tensorflow/serving/{each}" for each in (method, *suitable)):
+                raise RequestError(
+                    f"The signature {signature.name!r} is for {found!r}, not {method}."
+                )
+        if method != "predict":
+            examples.check_signature(method, signature)
 
     def authenticate(self, authorization: bytes) -> None:
         if (token := self.settings.token) is None:
@@ -48,10 +64,10 @@ class Service:
 class Request:
     """A place in the bounded queue, taken before the body is read. Leaving counts the outcome."""
 
-    __slots__ = ("_bytes", "_method", "_service", "_start", "model")
+    __slots__ = ("_bytes", "_method", "_service", "_side", "_start", "model")
 
-    def __init__(self, service: Service, method: str, model: str = "") -> None:
-        self._service, self._method, self.model = service, method, model
+    def __init__(self, service: Service, side: str, method: str, model: str = "") -> None:
+        self._service, self._side, self._method, self.model = service, side, method, model
         self._bytes, self._start = 0, time.perf_counter()
 
     def __enter__(self) -> "Request":
@@ -77,7 +93,7 @@ class Request:
         service, more = self._service, size - self._bytes
         if more <= 0:
             return
-        limit = _HELD_BYTES_FACTOR * service.settings.max_request_bytes
+        limit = min(_HELD_BYTES_FACTOR * service.settings.max_request_bytes, _MAX_HELD_BYTES)
         if service.held_bytes + more > limit and service.held_bytes > self._bytes:
             raise OverloadedError("The server holds too many large requests. Try again later.")
         service.held_bytes += more
@@ -85,12 +101,15 @@ class Request:
 
     async def run(self, signature: Signature, inputs: Arrays) -> Arrays:
         self.hold(sum(map(_size, inputs.values())))
-        return await self._service.scheduler.run(signature, inputs)
+        if self._method != "predict":
+            self._service.metrics.record_examples(self.model, len(inputs["inputs"]))
+        return await self._service.scheduler.run(signature, inputs, self.model, self._method)
 
     def _record(self, code: StatusCode) -> None:
         # Clients choose names, so only those of real models may become labels.
         model = self.model if self.model in self._service.registry.models else ""
-        self._service.metrics.record(model, self._method, code, time.perf_counter() - self._start)
+        seconds = time.perf_counter() - self._start
+        self._service.metrics.record(model, self._method, self._side, code, seconds)
 
 
 def _size(array: Array) -> int:

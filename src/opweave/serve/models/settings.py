@@ -20,17 +20,7 @@ class ModelConfig:
     latest: float = 1
     specific: frozenset[int] | None = None
     labels: Mapping[str, int] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Loading:
-    """How each version is loaded. `inputs` and `outputs` cut the graph, as in `load`."""
-
-    options: Options
-    tags: list[str] | None
-    inputs: list[str] | None
-    outputs: list[str] | None
-    warm_up: bool
+    asks_for_logging: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,6 +34,33 @@ class Batching:
 
 
 @dataclass(frozen=True)
+class Loading:
+    """How each version is loaded. `inputs` and `outputs` cut the graph, as in `load`.
+
+    With `batches_by_model`, a version's own file takes the place of `batching`.
+    """
+
+    options: Options
+    tags: list[str] | None
+    inputs: list[str] | None
+    outputs: list[str] | None
+    warm_up: bool
+    warm_up_replays: int = 1
+    prefers_tflite: bool = False
+    batching: Batching | None = None
+    batches_by_model: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class Certificates:
+    """PEM text for gRPC. With `authorities`, each client needs a certificate from one."""
+
+    chain: bytes
+    key: bytes
+    authorities: bytes | None = None
+
+
+@dataclass(frozen=True)
 class Settings:
     """A port, a poll interval or a timeout of 0 turns that thing off."""
 
@@ -52,9 +69,15 @@ class Settings:
     config_poll_seconds: float
     poll_seconds: float
     loading: Loading
-    batching: Batching | None
     host: str
     grpc_port: int
+    grpc_socket: str
+    grpc_arguments: Mapping[str, int | str]
+    grpc_certificates: Certificates | None
+    writes_tensor_content: bool
+    checks_method_names: bool
+    allows_reloading: bool
+    allows_any_origin: bool
     rest_port: int
     rest_timeout_seconds: float
     metrics_path: str | None

@@ -23,6 +23,10 @@ class UnauthenticatedError(RequestError):
     code, http_status = StatusCode.UNAUTHENTICATED, 401
 
 
+class ForbiddenError(RequestError):
+    code, http_status = StatusCode.PERMISSION_DENIED, 403
+
+
 class NotFoundError(RequestError):
     code, http_status = StatusCode.NOT_FOUND, 404
 
@@ -41,6 +45,10 @@ class AbandonedError(RequestError):
 
 class InternalError(RequestError):
     code, http_status = StatusCode.INTERNAL, 500
+
+
+class LoadError(RequestError):
+    code, http_status = StatusCode.UNKNOWN, 500
 
 
 class UnimplementedError(RequestError):

@@ -52,6 +52,20 @@ class Versions:
     def newest(self) -> Servable | None:
         return next((each.servable for each in self.known.values() if each.servable), None)
 
+    @property
+    def why_idle(self) -> str:
+        """Say why no version serves, if none does."""
+        if self.newest:
+            return ""
+        if self._folder_error:
+            return f"Its folder cannot be read: {self._folder_error}"
+        if any(each.is_loading for each in self.known.values()):
+            return "A version is loading."
+        if any(each.error for each in self.known.values()):
+            return "No version can be loaded."
+        wanted = "numbered version folder" if self.config.specific is None else "listed version"
+        return f"Waiting for a {wanted} in '{self.config.path}'."
+
     def labelled(self, label: str) -> int:
         if label not in self.config.labels:
             raise RequestError(f"Unrecognized servable version label: {label:.200}")
@@ -100,8 +114,18 @@ class Versions:
             if str(error) != self._folder_error:
                 log.warning("Cannot list the versions of %r: %s", config.name, error)
             found, self._folder_error = {}, str(error)
+        else:
+            self._forget_failures(found)
         allowed = found.keys() if config.specific is None else config.specific
         return sorted(((n, path) for n, path in found.items() if n in allowed), reverse=True)
+
+    def _forget_failures(self, found: Mapping[int, Path]) -> None:
+        """An error is no news once its folder has gone."""
+        self.known = {
+            number: each
+            for number, each in self.known.items()
+            if number in found or each.servable or not each.error
+        }
 
     def _load_if_due(self, number: int, path: Path, files: Hashable) -> None:
         name, old = self.config.name, self.known.get(number, Version())

@@ -16,7 +16,8 @@ from opweave.formats.table import mask_crc
 from opweave.frontends.interface import DEFAULT_SIGNATURE
 from opweave.runtime import cancel
 from opweave.serve.models import proto_format, protocol
-from opweave.serve.models.servable import Arrays, Servable, Signature
+from opweave.serve.models.servable import Servable
+from opweave.serve.models.signature import Arrays, Signature
 from opweave.serve.models.status import log
 
 _RECORDS = Path("assets.extra", "tf_serving_warmup_requests")
@@ -28,18 +29,19 @@ _MADE_UP_SIZES = ((1, 32), (2, 64))
 _MADE_UP_RUN_SECONDS = 2
 
 
-def warm_up(servable: Servable, path: Path) -> None:
+def warm_up(servable: Servable, path: Path, replays: int = 1) -> None:
     """Replay the recorded requests, which must succeed, and then try made-up ones."""
     if (path / _RECORDS).exists():
         for record in _read_records(path / _RECORDS):
-            _replay(servable, record)
+            for _ in range(replays):
+                _replay(servable, record)
     for signature in servable.signatures.values():
         try:
             for rows, other in _MADE_UP_SIZES:
                 _try_made_up(signature, rows, other)
-        except OpweaveError as error:
+        except Exception as error:
             # Any other error may be the fault of the made-up sizes and values.
-            is_broken = isinstance(error, UnsupportedError)
+            is_broken = isinstance(error, UnsupportedError) or not isinstance(error, OpweaveError)
             if is_broken and signature.name == DEFAULT_SIGNATURE:
                 raise
             log.info("The signature %r refused a made-up request: %s", signature.name, error)
@@ -71,9 +73,11 @@ def _replay(servable: Servable, record: bytes) -> None:
     if (kind := entry.WhichOneof("log_type")) is None:
         return
     request = getattr(entry, kind).request
-    signature = servable.signature(request.model_spec.signature_name)
     read = proto_format.read_inputs if kind == "predict_log" else proto_format.read_examples
-    signature.run(read(request, signature, MAX_FILE_BYTES))
+    for task in request.tasks if kind == "multi_inference_log" else [request]:
+        if (name := task.model_spec.signature_name) not in servable.unsupported:
+            signature = servable.signature(name)
+            signature.run(read(request, signature, MAX_FILE_BYTES))
 
 
 def _try_made_up(signature: Signature, rows: int, other: int) -> None:

@@ -42,7 +42,8 @@ def read(source: Source, settings: CsvInput, plan: Plan) -> Iterator[Piece]:
         if not header:
             return iter(())
     names = [name.strip(" ") if source.person else str(name) for name in header]
-    table = _Table(layout, names if settings.file_header_info == "USE" else [], plan)
+    names = names if settings.file_header_info == "USE" else []
+    table = _Table(layout, names, plan, is_lenient=source.person is not None)
     if dialect.is_plain and not plan.calls_models:
         # Python's work for a block is as much as scanning half a megabyte. Each thread gets eight.
         text.scale = min(max((source.size or 0) // (8 * pool.size() * MAX_RECORD_BYTES), 1), 4)
@@ -58,7 +59,7 @@ def _first_record(text: Blocks, dialect: Dialect) -> list[Field]:
     return []
 
 
-def _place(steps: Steps, header: list[str], is_optional: bool) -> int:
+def _place(steps: Steps, header: list[str], is_optional: bool, is_lenient: bool) -> int:
     key = steps[0]
     if not isinstance(key, Key):
         raise SelectError("InvalidKeyPath", "A CSV column is named by its header, or as _1, _2.")
@@ -67,8 +68,8 @@ def _place(steps: Steps, header: list[str], is_optional: bool) -> int:
             raise SelectError("InvalidColumnIndex", "The positions of columns start at _1.")
         return int(found[1]) - 1
     name = values.find_name(key, header)
-    if name is None and all(each == each.strip(" ") for each in header):
-        name = values.find_name(key._replace(name=key.name.strip(" ")), header)
+    if name is None and is_lenient:  # A name with a space inside has to be quoted.
+        name = values.find_name(Key(key.name.strip(" ")), header)
     if name is None and not is_optional:
         hint = (
             suggest(key.name, header) if header else " With no header, they are _1, _2 and so on."
@@ -84,10 +85,10 @@ def _repays_the_scanner(block: bytearray, file_size: int) -> bool:
 
 
 class _Table:
-    def __init__(self, layout: Layout, header: list[str], plan: Plan) -> None:
+    def __init__(self, layout: Layout, header: list[str], plan: Plan, is_lenient: bool) -> None:
         self._layout, self._header, self._needs = layout, header, plan.needs
         self.places = {
-            steps: _place(steps, header, need.is_optional)
+            steps: _place(steps, header, need.is_optional, is_lenient)
             for steps, need in plan.needs.items()
             if steps
         }

@@ -1,4 +1,4 @@
-// A card for each model. Cards are updated in place, so that the keyboard's focus stays put.
+// A card for each model. Cards are updated in place, so that focus and selection stay put.
 
 class Cards {
   #cards = new Map();
@@ -19,7 +19,7 @@ class Cards {
       card.classList.toggle("failed", model.state === "END");
       card.setAttribute("aria-busy", model.state === "LOADING");
       card.firstChild.setAttribute("aria-pressed", model.name === chosen);
-      setChildren(card.lastChild, cardContent(model));
+      patch(card.lastChild, html("div", { class: "figures" }, cardContent(model)));
     }
   }
 
@@ -34,6 +34,16 @@ class Cards {
     byId("cards").append(card);
     return card;
   }
+}
+
+// Makes a node equal to `fresh`, and leaves alone each part that already is.
+function patch(node, fresh) {
+  if (node.isEqualNode(fresh)) return;
+  if (!node.cloneNode().isEqualNode(fresh.cloneNode())) return node.replaceWith(fresh);
+  const children = [...node.childNodes];
+  const wanted = [...fresh.childNodes];
+  wanted.forEach((each, at) => (children[at] ? patch(children[at], each) : node.append(each)));
+  for (const extra of children.slice(wanted.length)) extra.remove();
 }
 
 function cardContent(model) {
@@ -53,6 +63,7 @@ function cardContent(model) {
       ["Errors", model.errors.toLocaleString("en")],
       ...["p50", "p90", "p99"].map(latency),
     ]),
+    model.reason && html("p", {}, model.reason),
     model.versions.map(failure),
     model.state === "LOADING" && html("div", { class: "overlay" }, "Loading…"),
   ];

@@ -21,8 +21,25 @@ function exampleBody(name, signature, method) {
   return { signature_name: name, ...(byRow ? { instances: [values] } : { inputs: values }) };
 }
 
+// Returns the text to send, the signature that will answer, and the inputs if they are columns.
+function completed(text, signature) {
+  let members;
+  try {
+    members = parseVerbatim(text);
+  } catch {
+    return { text, signature }; // The server says what is wrong.
+  }
+  const inputs = members['"inputs"'];
+  const named = members['"signature_name"'];
+  if (named) return { text, signature: `${named}`.slice(1, -1) || "serving_default", inputs };
+  const member = `"signature_name": ${JSON.stringify(signature)}, `;
+  return { text: text.replace(/^\s*\{(?=\s*")/, (start) => start + member), signature, inputs };
+}
+
 class RequestForm {
   #model = null;
+  #isTyped = false;
+  #hadNoAnswer = false;
   #pending = null;
   #results = new Results();
 
@@ -30,6 +47,11 @@ class RequestForm {
     Object.assign(this, { api, onSignature });
     byId("signature").addEventListener("change", () => this.#chooseSignature());
     byId("method").addEventListener("change", () => this.#fill());
+    byId("body").addEventListener("input", () => (this.#isTyped = byId("body").value !== ""));
+    byId("example").addEventListener("click", () => {
+      this.#isTyped = false;
+      this.#fill();
+    });
     byId("request").addEventListener("submit", (event) => {
       event.preventDefault();
       if (!this.#pending) this.#send();
@@ -39,7 +61,8 @@ class RequestForm {
   // Without a model that has signatures, the form is hidden.
   show(model) {
     const names = Object.keys(model?.signatures ?? {});
-    const kept = model?.name === this.#model?.name && byId("signature").value;
+    const form = (each) => JSON.stringify([each?.name, each?.signatures]);
+    const kept = form(model) === form(this.#model) && byId("signature").value;
     this.#model = model;
     byId("request").hidden = !names.length;
     setChildren(byId("signature"), names.map((name) => new Option(name, name)));
@@ -47,6 +70,10 @@ class RequestForm {
     if (!names.length) this.#reset();
     else if (byId("signature").value === kept) this.onSignature(model.name, kept);
     else this.#chooseSignature();
+  }
+
+  serverIsBack() {
+    if (this.#hadNoAnswer) this.#showError(null);
   }
 
   get #signature() {
@@ -59,16 +86,23 @@ class RequestForm {
     this.onSignature(this.#model.name, byId("signature").value);
   }
 
+  // What was typed stays, until the example is asked for.
   #fill() {
     const body = exampleBody(byId("signature").value, this.#signature, byId("method").value);
-    byId("body").value = JSON.stringify(body);
+    if (!this.#isTyped) byId("body").value = JSON.stringify(body);
     this.#reset();
   }
 
   #reset() {
     this.#pending?.abort();
     this.#results.hide();
-    byId("request-error").textContent = "";
+    this.#showError(null);
+  }
+
+  #showError(error) {
+    this.#hadNoAnswer = error instanceof NoAnswerError;
+    byId("request-error").textContent = error?.message ?? "";
+    if (error) byId("request-error").scrollIntoView({ block: "nearest" });
   }
 
   #setPending(controller) {
@@ -81,12 +115,17 @@ class RequestForm {
     this.#reset();
     this.#setPending(new AbortController());
     const { signal } = this.#pending;
-    const path = `v1/models/${encodeURIComponent(this.#model.name)}:${byId("method").value}`;
+    const { name } = this.#model;
+    const path = `v1/models/${encodeURIComponent(name)}:${byId("method").value}`;
+    const { text, signature, inputs } = completed(byId("body").value, byId("signature").value);
     try {
-      const text = await this.api.text(path, { method: "POST", body: byId("body").value, signal });
-      this.#results.show(answerRows(text));
+      const response = await this.api.call(path, { method: "POST", body: text, signal });
+      const version = response.headers.get("opweave-model-version") ?? "unknown";
+      const note = signature === byId("signature").value ? "" : ", which the body names";
+      const source = `${name}, version ${version}, signature ${signature}${note}`;
+      this.#results.show(answerRows(await response.text(), inputs), source);
     } catch (error) {
-      if (!signal.aborted) byId("request-error").textContent = error.message;
+      if (!signal.aborted) this.#showError(error);
     }
     this.#setPending(null);
   }

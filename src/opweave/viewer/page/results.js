@@ -5,9 +5,32 @@ const MAX_ROW_TEXT = 20000;
 const JSON_SCALAR = /"[^"\\]*(?:\\.[^"\\]*)*"|[^\s"[\]{}:,]+/g;
 
 // Keeps each key and scalar as its own text, for JSON.parse refuses NaN and rounds an int64.
-function answerRows(text) {
-  const [[key, value]] = Object.entries(JSON.parse(text.replace(JSON_SCALAR, JSON.stringify)));
-  return key === '"outputs"' ? [value] : value;
+function parseVerbatim(text) {
+  return JSON.parse(text.replace(JSON_SCALAR, JSON.stringify));
+}
+
+// The rows of a tensor or of named tensors, or null if they have no first axis in common.
+function rowsOf(value) {
+  if (Array.isArray(value)) return value;
+  const columns = typeof value === "object" ? Object.entries(value) : [];
+  const first = columns[0]?.[1];
+  const fits = ([, column]) => Array.isArray(column) && column.length === first.length;
+  if (!columns.length || !columns.every(fits)) return null;
+  return first.map((_, row) => Object.fromEntries(columns.map(([key, all]) => [key, all[row]])));
+}
+
+// Outputs in columns are rows only if there is one for each row of the inputs.
+function answerRows(text, inputs) {
+  const [[key, value]] = Object.entries(parseVerbatim(text));
+  if (key !== '"outputs"') return value;
+  const rows = rowsOf(value);
+  return rows && rows.length === rowsOf(inputs ?? "")?.length ? rows : [value];
+}
+
+function cutBetweenValues(text) {
+  if (text.length <= MAX_ROW_TEXT) return text;
+  const end = text.lastIndexOf(", ", MAX_ROW_TEXT) + 1 || MAX_ROW_TEXT;
+  return `${text.slice(0, end)} … (${counted(text.length - end, "more character")})`;
 }
 
 function rowText(value, separator = "\n") {
@@ -32,7 +55,8 @@ class Results {
     this.#panel.addEventListener("pointerup", (event) => this.#swipe(event));
   }
 
-  show(rows) {
+  show(rows, source) {
+    byId("source").textContent = source;
     this.#rows = rows;
     this.#panel.hidden = false;
     this.#go(0);
@@ -47,7 +71,7 @@ class Results {
     const count = this.#rows.length;
     this.#place = Math.max(Math.min(place, count - 1), 0);
     byId("position").textContent = count ? `Row ${this.#place + 1} of ${count}` : "No rows";
-    byId("row").textContent = shortened(rowText(this.#rows[this.#place] ?? ""), MAX_ROW_TEXT);
+    byId("row").textContent = cutBetweenValues(rowText(this.#rows[this.#place] ?? ""));
     // A button that is really disabled would lose the focus.
     byId("previous").setAttribute("aria-disabled", this.#place === 0);
     byId("next").setAttribute("aria-disabled", this.#place >= count - 1);

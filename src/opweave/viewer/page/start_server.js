@@ -17,7 +17,8 @@ class Dashboard {
     let failure = "";
     try {
       const signal = AbortSignal.timeout(LIST_TIMEOUT_MS);
-      this.#models = JSON.parse(await this.#api.text("opweave/models", { signal })).models;
+      this.#models = (await this.#api.json("opweave/models", { signal })).models;
+      this.#form.serverIsBack();
       this.#choose(this.#chosen);
     } catch (error) {
       failure = `${error.message} Trying again…`;
@@ -39,7 +40,7 @@ class Dashboard {
     const model = this.#models.find((each) => each.name === name) ?? this.#models.find(isServing);
     this.#chosen = model?.name;
     this.#cards.update(this.#models, this.#chosen);
-    const shown = JSON.stringify([model?.name, model?.versions.find(isServing)?.version]);
+    const shown = JSON.stringify([model?.name, model?.load_id]);
     if (shown === this.#shown) return;
     this.#shown = shown;
     this.#replaceGraph("No version is being served.");
@@ -59,7 +60,7 @@ class Dashboard {
     const query = new URLSearchParams({ signature });
     try {
       const path = `opweave/models/${encodeURIComponent(name)}/graph?${query}`;
-      this.#graph.show(JSON.parse(await this.#api.text(path, { signal })));
+      this.#graph.show(await this.#api.json(path, { signal }));
       byId("graph-state").hidden = true;
     } catch (error) {
       if (signal.aborted) return;
