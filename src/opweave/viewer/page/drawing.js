@@ -39,7 +39,7 @@ function drawItem(item, hottest) {
 function heading(item) {
   const mark = item.children ? `${item.open ? "▾" : "▸"} ` : "";
   const room = item.width - 2 * TEXT.margin - textWidth(mark, FONTS.label);
-  const text = mark + shortened(item.label, FONTS.label, room);
+  const text = mark + fitted(item.label, FONTS.label, room);
   return svg("text", { class: "label", x: TEXT.margin, y: item.open ? 20 : 16 }, text);
 }
 
@@ -47,7 +47,7 @@ function heading(item) {
 function caption(item) {
   const room = item.width - 2 * TEXT.margin;
   const line = (text, y, width) =>
-    svg("text", { x: TEXT.margin, y }, shortened(text, FONTS.caption, width));
+    svg("text", { x: TEXT.margin, y }, fitted(text, FONTS.caption, width));
   const time = item.seconds ? duration(item.seconds) : "";
   const what = item.node?.op ?? counted(item.size, "node");
   return [
@@ -70,11 +70,14 @@ function textWidth(text, font) {
 }
 
 // Cuts out as much of the middle as it takes to fit.
-function shortened(text, font, room) {
-  const cut = (half) => `${text.slice(0, half)}…${text.slice(-half)}`;
-  const width = textWidth(text, font);
-  if (width <= room) return text;
-  let half = Math.ceil(((text.length / 2) * room) / width);
-  while (half > 1 && textWidth(cut(half), font) > room) half -= 1;
-  return cut(half);
+function fitted(text, font, room) {
+  let length = Math.ceil(text.length * Math.min((1.2 * room) / textWidth(text, font), 1));
+  while (length > 3 && textWidth(shortened(text, length), font) > room) length -= 1;
+  return shortened(text, length);
+}
+
+function shortened(text, length) {
+  if (text.length <= length) return text;
+  const half = Math.floor((length - 1) / 2);
+  return `${text.slice(0, half)}…${text.slice(-half)}`;
 }
