@@ -16,8 +16,9 @@ os.environ["OPWEAVE_DEBUG"] = "verify"
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
-    """Keep the tests out of the user's compile cache."""
-    os.environ["OPWEAVE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    """Keep the tests out of the user's compile cache. Several runs may share OPWEAVE_TEST_CACHE."""
+    folder = os.environ.get("OPWEAVE_TEST_CACHE") or tmp_path_factory.mktemp("cache")
+    os.environ["OPWEAVE_CACHE_DIR"] = str(folder)
 
 
 @pytest.fixture(scope="session", autouse=True)

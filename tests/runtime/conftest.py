@@ -6,16 +6,6 @@ from pathlib import Path
 import pytest
 
 
-@pytest.fixture(scope="session")
-def shared_cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
-
-
-@pytest.fixture(autouse=True)
-def _use_shared_cache(shared_cache, monkeypatch):
-    monkeypatch.setenv("OPWEAVE_CACHE_DIR", str(shared_cache))
-
-
 @pytest.fixture
 def run_scenario():
     """Run a function of scenarios.py in a new process, which must exit cleanly."""
