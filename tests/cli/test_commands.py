@@ -177,6 +177,9 @@ def test_quantize_travels_with_every_command(opweave):
 
 def test_bench(opweave):
     measured = json.loads(opweave("bench", DIGITS, "--seconds", "0", "--size", "2", "--json"))
+    most = max(kernel["max_threads"] for kernel in measured["kernels"])
+    assert 0 < measured["scaling"]["serial_share"] <= 1
+    assert 0.999 < measured["scaling"]["speedup_limits"]["64"] < most + 0.001
     assert all(kernel["native"] for kernel in measured["kernels"])
     assert any("Conv2D" in k["nodes"] and k["gflops_per_second"] for k in measured["kernels"])
     assert "host" in opweave("bench", V2, "-s", "look_up", "--seconds", "0", *NUMPY)

@@ -41,6 +41,7 @@ class KernelTime:
     seconds: float = 0.0
     flops: float = 0.0
     parts: tuple[tuple[tuple[str, ...], float], ...] = ()  # As in `KernelProfile`.
+    max_threads: int = 1
 
 
 class Script(NamedTuple):

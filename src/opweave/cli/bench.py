@@ -18,6 +18,7 @@ from opweave.models.samples import random_inputs
 from opweave.models.specs import KernelProfile, TensorSpec
 
 _MIN_CALLS, _MAX_CALLS = 3, 100_000
+_MANY_CORES = 16, 64
 _SHOWN_NODES = 3
 
 Seconds = Annotated[float, Option(min=0, help="How long to keep calling the model.")]
@@ -86,6 +87,8 @@ def bench(
         "latency_seconds": {"min": least, "median": median, "p90": slow},
         "kernels": list(map(_kernel_to_json, kernels)),
     }
+    if kernels and place["backend"] == "native":
+        measured["scaling"] = _scaling(kernels)
     if quantize:
         from opweave.models.compare import quantization_errors
 
@@ -113,6 +116,24 @@ def _random_inputs(model: Model, size: int) -> dict[str, Array]:
     return inputs
 
 
+def _scaling(kernels: list[KernelProfile]) -> dict[str, Any]:
+    """Apply Amdahl's law to each kernel. It leaves out memory bandwidth and synchronisation."""
+    threads = config.thread_count()
+    work = [(k.least_seconds * min(k.max_threads, threads), k.max_threads) for k in kernels]
+    total = sum(seconds for seconds, _ in work)
+
+    def share(time: float) -> float:
+        return time / total if total else 1.0
+
+    return {
+        "serial_share": share(sum(seconds for seconds, most in work if most == 1)),
+        "speedup_limits": {
+            str(cores): 1 / share(sum(seconds / min(most, cores) for seconds, most in work))
+            for cores in _MANY_CORES
+        },
+    }
+
+
 def _kernel_to_json(kernel: KernelProfile) -> dict[str, Any]:
     has_rate = kernel.flops and kernel.seconds
     return {
@@ -120,6 +141,7 @@ def _kernel_to_json(kernel: KernelProfile) -> dict[str, Any]:
         "result": kernel.result,
         "native": kernel.native,
         "runs": kernel.runs,
+        "max_threads": kernel.max_threads,
         "seconds": kernel.seconds,
         "gflops_per_second": kernel.flops / kernel.seconds / 1e9 if has_rate else None,
         "nodes": list(kernel.nodes),
@@ -146,6 +168,12 @@ def _show(measured: Mapping[str, Any], top: int) -> None:
         show(f"Target    {measured['target']}")
         show(f"Host ops  {', '.join(measured['host_ops']) or 'none'}")
         return
+    if scaling := measured.get("scaling"):
+        limits = (f"{limit:.1f} on {n}" for n, limit in scaling["speedup_limits"].items())
+        show(
+            f"Scaling   {scaling['serial_share']:.1%} of the work cannot be divided; "
+            f"the speed-up is at most {' and '.join(limits)} cores"
+        )
     show(
         f"Kernels   {len(kernels) - len(host)} {'' if is_host else 'on '}{where}, "
         f"{len(host)} on the host ({sum(host) / total:.0%} of the time)\n"

@@ -150,6 +150,7 @@ class Instance:
                 seconds=sum(each) / len(each),
                 least_seconds=min(each),
                 parts=k.parts or ((k.nodes, 1.0),),
+                max_threads=k.max_threads,
             )
             for k, each in zip(program.kernels, times, strict=True)
         ]

@@ -41,6 +41,7 @@ class KernelProfile:
     `seconds` is the mean. `least_seconds` leaves out cold memory and the machine's other work.
     Each of the `parts` names the nodes whose work the kernel does, and its share of the time. The
     other `nodes` only come along, as an activation does, or the padding for the next layer.
+    `max_threads` is how many threads could share it, however many cores there were.
     """
 
     kind: str
@@ -52,6 +53,7 @@ class KernelProfile:
     seconds: float
     least_seconds: float
     parts: tuple[tuple[tuple[str, ...], float], ...]
+    max_threads: int
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,11 @@ def write_entry(module: Module, region: Region, profile: bool) -> None:
     _Entry(module, region, profile).write()
 
 
+def max_threads(kernel: Kernel) -> int:
+    """Return how many threads would get a task of a kernel, at typical sizes."""
+    return min(dims.estimate(kernel.units), dims.estimate(kernel.cycles // _TASK_CYCLES))
+
+
 class _Entry:
     def __init__(self, module: Module, region: Region, profile: bool) -> None:
         self._region, self._profile = region, profile

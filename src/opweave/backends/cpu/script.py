@@ -5,6 +5,7 @@ from collections.abc import Set
 import numpy as np
 
 from opweave.backends.cpu.assembly import RegionCall
+from opweave.backends.cpu.entry import max_threads
 from opweave.backends.cpu.kernels.base import Kernel
 from opweave.backends.cpu.kernels.chain import Chain
 from opweave.backends.cpu.region import Region
@@ -59,7 +60,12 @@ class CpuScriptWriter(ScriptWriter):
     def _counters(self, region: Region) -> str:
         kernels = [
             KernelTime(
-                kernel.kind, str(job.root.type), job.origins, native=True, parts=_parts(kernel)
+                kernel.kind,
+                str(job.root.type),
+                job.origins,
+                native=True,
+                parts=_parts(kernel),
+                max_threads=max_threads(kernel),
             )
             for job, kernel in region.kernels.items()
         ]
