@@ -4,6 +4,7 @@ import operator
 
 import numpy as np
 import pytest
+from frontends.graphs import node, placeholder, write
 
 import opweave as ow
 
@@ -89,3 +90,18 @@ def test_matrix_products(run):
 def test_bad_operands_are_refused(run, function, error):
     with pytest.raises(error):
         run(function)(np.arange(3, dtype="int32"))
+
+
+@pytest.mark.parametrize("module", ["mine", "opweave.mine"])
+def test_operators_mean_the_same_in_every_module(module):
+    names = {"__name__": module, "x": ow.asarray([1, 2], dtype=ow.int8), "y": ow.asarray([1, 0])}
+    assert eval("x + y", names).dtype == ow.int64
+    assert [each.tolist() for each in eval("x[y], x << 8", names)] == [[2, 1], [0, 0]]
+
+
+@pytest.mark.parametrize("op", ["SquaredDifference", "Greater", "Xlogy", "AddV2"])
+def test_a_graphs_ops_still_promote_nothing(op, tmp_path):
+    inputs = placeholder("x", shape=[]), placeholder("y", "DOUBLE", shape=[])
+    model = ow.load(write(tmp_path, *inputs, node("z", op, "x", "y")), backend="numpy")
+    with pytest.raises(ow.DTypeError, match="float32 and float64"):
+        model(x=1.0, y=2.0)
