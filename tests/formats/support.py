@@ -111,7 +111,7 @@ def tflite_calls(name):
 def try_tflite(folder, data):
     """Load the model and trace it, so that damage reaches the lowerings too."""
     (folder / "model.tflite").write_bytes(data)
-    ow.load(folder / "model.tflite")._traced_types()
+    ow.load(folder / "model.tflite").instance.trace_declared()
 
 
 def _contents(*names):

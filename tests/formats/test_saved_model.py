@@ -38,7 +38,7 @@ def reread(folder, meta):
 def test_tensorflow_1(name):
     model = read_saved_model(FIXTURES / name)
     assert model.tags == {"serve"}
-    assert model.init_op == "set_up"
+    assert model.init_ops == ("set_up",)
     assert model.saver == Saver("save/Const:0", "save/restore_all")
     assert model.assets == {"vocabulary:0": (FIXTURES / name / "assets" / "words.txt").resolve()}
     assert model.trainable == {"weight"}
@@ -59,7 +59,7 @@ def test_tensorflow_2():
     model = read_saved_model(FIXTURES / "v2")
     assert list(model.signatures) == ["serving_default"]
     assert model.signatures["serving_default"].defaults == {"gain": 1.5}
-    assert model.init_op == "NoOp"
+    assert model.init_ops == ("NoOp",)
     assert [path.read_text() for path in model.assets.values()] == ["one\ntwo\n"]
     # All three variables were named "Variable", and the trainable one has two elements.
     assert [model.graph.nodes[name].attrs["shape"] for name in model.trainable] == [(2,)]
@@ -87,13 +87,13 @@ def test_tags(folder, meta):
 
 def test_init_op_conventions(folder, meta):
     meta.collection_def.clear()
-    assert reread(folder, meta).init_op == "NoOp"
+    assert reread(folder, meta).init_ops == ("NoOp",)
     del meta.signature_def["__saved_model_init_op"]
-    assert reread(folder, meta).init_op is None
+    assert reread(folder, meta).init_ops == ()
     meta.collection_def["legacy_init_op"].node_list.value.append("old")
-    assert reread(folder, meta).init_op == "old"
+    assert reread(folder, meta).init_ops == ("old",)
     meta.collection_def["saved_model_main_op"].node_list.value.append("new:0")
-    assert reread(folder, meta).init_op == "new"
+    assert reread(folder, meta).init_ops == ("new",)
     meta.collection_def["saved_model_main_op"].node_list.value.append("another")
     with pytest.raises(FormatError, match="2 init ops"):
         reread(folder, meta)

@@ -108,7 +108,7 @@ def test_the_model_file_stands_for_its_folder():
         (V1, {"signature": "python"}, "PyFunc, at node 'escape': it calls Python"),
         (V2, {"signature": "python"}, "PyFunc"),
         (V1, {"outputs": "save/RestoreV2"}, "RestoreV2.*may not read or write files"),
-        (MODELS / "updates.pb", {"outputs": "needs_unset"}, "'unset'.*freeze the graph"),
+        (MODELS / "updates.pb", {"outputs": "needs_unset"}, "'unset'.*freeze it"),
         (MODELS / "updates.pb", {"signature": "predict"}, "no signatures"),
         (MODELS / "updates.pb", {"tags": "serve"}, "no tags"),
     ],

@@ -10,8 +10,9 @@ from opweave import dtypes
 from opweave.cli import options
 from opweave.cli.inspect_tensors import show_tensors, tensor_to_json
 from opweave.cli.terminal import printable, show, show_json, show_table
-from opweave.errors import OpweaveError
+from opweave.errors import NotStaticError, OpweaveError
 from opweave.execution.options import Options
+from opweave.execution.tracing import trace_function
 from opweave.frontends.interface import Choice, ModelFile, Summary, read_model_file
 from opweave.models.instance import Instance
 from opweave.models.model import Model
@@ -60,13 +61,18 @@ def _list_nodes(file: ModelFile, choice: Choice, as_json: bool) -> None:
 
 
 def _summary(file: ModelFile, choice: Choice) -> Summary:
-    """Add the shapes that only tracing gives, if the model loads."""
+    """Load and trace the model too, for the shapes and the failures that only that shows."""
     summary = file.summarise(choice)
-    if any(spec.shape is None for spec in summary.outputs.values()):
-        with suppress(OpweaveError):
-            outputs = Instance(file.define(choice), Options()).output_specs
-            return dataclasses.replace(summary, outputs=outputs)
-    return summary
+    if summary.unsupported:
+        return summary
+    try:
+        instance = Instance(file.define(choice), Options())
+        if (types := instance.declared_types()) is not None:
+            with suppress(NotStaticError):  # A call then compiles for its own sizes or values.
+                trace_function(instance.copy().function, types)
+    except OpweaveError as error:
+        return dataclasses.replace(summary, failure=str(error))
+    return dataclasses.replace(summary, outputs=instance.output_specs)
 
 
 def _show(summary: Summary) -> None:
@@ -76,7 +82,12 @@ def _show(summary: Summary) -> None:
     show_table(["Role", "Name", "Type"], rows)
     show(f"\n{summary.parameters:,} parameters, {sum(summary.ops.values()):,} nodes\n")
     show_table(["Op", "Nodes"], summary.ops.items(), numeric=["Nodes"])
-    show("\nNot supported:" if summary.unsupported else "\nEvery op is supported.")
+    if summary.failure:
+        show("\nIt cannot run:")
+        for line in summary.failure.splitlines():
+            show(printable(f"  {line}"))
+    else:
+        show("\nNot supported:" if summary.unsupported else "\nEvery op is supported.")
     for op, reason in summary.unsupported.items():
         show(printable(f"  {op}: {reason}"))
     show_tensors(summary.tensors or ())
@@ -91,6 +102,7 @@ def _to_json(name: str | None, summary: Summary) -> dict[str, Any]:
         "parameters": summary.parameters,
         "ops": summary.ops,
         "unsupported": summary.unsupported,
+        "failure": summary.failure,
         **({} if tensors is None else {"tensors": list(map(tensor_to_json, tensors))}),
     }
 

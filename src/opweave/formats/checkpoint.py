@@ -127,7 +127,7 @@ class Checkpoint:
     def _join_slices(self, name: bytes, entry: Any) -> Array:
         dtype = decode_array_type(entry.dtype)
         shape = decode_array_shape(entry.shape)
-        regions = [_region(piece.extent, shape) for piece in entry.slices]
+        regions = [slice_region(piece.extent, shape) for piece in entry.slices]
         parts = [self._slice_entry(name, piece.extent) for piece in entry.slices]
         shards = {part.shard_id for part in parts}
         if _least_bytes(dtype, shape) > sum(map(self._shard_size, shards)):
@@ -169,7 +169,7 @@ def _decode_strings(data: bytes, count: int) -> tuple[Array, int]:
     return np.array([cursor.take(size) for size in sizes], dtypes.string), crc
 
 
-def _region(extents: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
+def slice_region(extents: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
     """Return the index of a slice within the whole. The ellipsis keeps a scalar an array."""
     if len(extents) != len(shape):
         raise FormatError("One of its slices has the wrong number of axes.")

@@ -20,21 +20,24 @@ from opweave.formats.text import parse_text
 MAX_FILE_BYTES = 2**31
 LFS_START = b"version https://git-lfs"
 
+ZIP, TAR = rb"PK\x03\x04", rb".{257}ustar"
+GZIP, BZIP2, XZ = rb"\x1f\x8b\x08", rb"BZh[1-9]1AY&SY", rb"\xfd7zXZ\x00"
+
 _HEAD_BYTES = 4096
 # Binary messages have field tags in this range among their first bytes; text never has.
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 
 _SAVED_MODEL = "a SavedModel's saved_model file; load the folder that holds it"
-_META_GRAPH = "a MetaGraph; export it as a SavedModel or freeze it to a GraphDef"
+_META_GRAPH = "a MetaGraph; give it the suffix .meta, and keep its checkpoint beside it"
 # How other files begin. Some patterns are loose, so they only explain a failure to parse.
 _SIGNATURES = {
     rb"\x89OPWEAVE": "machine code; if you trust it, use ow.load_compiled or --compiled",
     rb".{4}TFL3": "a TensorFlow Lite model; give it the suffix .tflite",
     rb"\x89HDF\r\n": "a Keras HDF5 file; give it the suffix .h5",
     rb"PK\x03\x04.{26}(metadata|config)\.json": "a .keras file; give it that suffix",
-    rb"PK\x03\x04": "a zip archive; unpack it first",
-    rb"\x1f\x8b": "a gzip or tar.gz archive; unpack it first",
-    rb".{257}ustar": "a tar archive; unpack it first",
+    ZIP: "a zip archive; unpack it first",
+    GZIP: "a gzip or tar.gz archive; unpack it first",
+    TAR: "a tar archive; unpack it first",
     LFS_START: "a Git LFS pointer; fetch the real file with `git lfs pull`",
     rb"(?i)\s*<(!doctype|html)": "a web page; download the raw file instead",
     rb"\xff\xfe|\xfe\xff": "UTF-16 text; save it as UTF-8",
@@ -97,10 +100,23 @@ def read_file(path: Path) -> bytes:
         return file.read()
 
 
+def begins(head: bytes, pattern: bytes) -> bool:
+    return re.match(pattern, head, re.DOTALL) is not None
+
+
+def is_archive(path: Path) -> bool:
+    """A .keras file is a zip archive too, but its frontend reads it as it is."""
+    if path.suffix.lower() == ".keras" or not os.path.isfile(path):
+        return False
+    with open_file(path, record=False) as (file, _):
+        head = file.read(_HEAD_BYTES)
+    return any(begins(head, start) for start in (ZIP, TAR, GZIP, BZIP2, XZ))
+
+
 def identify(data: bytes) -> str | None:
     """Return what kind of file this seems to be, with advice, as words to follow "it is"."""
     head = data[:_HEAD_BYTES]
-    kinds = (kind for start, kind in _SIGNATURES.items() if re.match(start, head, re.DOTALL))
+    kinds = (kind for start, kind in _SIGNATURES.items() if begins(head, start))
     return next(kinds, None)
 
 
@@ -123,7 +139,8 @@ def read_message(path: Path, message_type: Any, has_content: Callable[[Any], boo
     except MemoryError:
         reason = "It does not fit in memory."
     kind = identify(data)
-    if kind and (kind, message_type) != (_SAVED_MODEL, protos.SavedModel):
+    expected = (_SAVED_MODEL, protos.SavedModel), (_META_GRAPH, protos.MetaGraphDef)
+    if kind and (kind, message_type) not in expected:
         reason = f"It seems to be {kind}."
     raise FormatError(f"Cannot read '{path}' as a {message_type.DESCRIPTOR.name}. {reason}")
 

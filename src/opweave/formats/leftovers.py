@@ -9,6 +9,7 @@ from pathlib import Path
 from opweave.dtypes import Array
 from opweave.errors import FormatError, OpweaveError
 from opweave.formats.checkpoint import Checkpoint
+from opweave.formats.places import Tensors
 from opweave.formats.saved_model import SavedModel
 
 # Enough for the vocabularies and optimizer slots of small models, and no burden on a load.
@@ -23,11 +24,12 @@ class Leftovers:
     The smallest are held in memory. The rest come from the folder, if they are still the same.
     """
 
-    def __init__(self, saved: SavedModel, checkpoint: Checkpoint | None) -> None:
+    def __init__(self, saved: SavedModel, checkpoint: Tensors | None) -> None:
         self._folder = Path(os.path.realpath(saved.path.parent))
         self._prefix = self._folder / "variables" / "variables"
-        self._checkpoint, self._failure = checkpoint, ""
-        if checkpoint is None and saved.saver and os.path.lexists(f"{self._prefix}.index"):
+        self._checkpoint = checkpoint if isinstance(checkpoint, Checkpoint) else None
+        self._failure = "Its checkpoint has an old format." * (self._checkpoint is not checkpoint)
+        if checkpoint is None and os.path.lexists(f"{self._prefix}.index"):
             try:
                 self._checkpoint = Checkpoint(self._prefix)
             except OpweaveError as error:  # The loaded signature can do without it.

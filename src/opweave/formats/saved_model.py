@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,11 @@ from opweave.formats.signatures import Signature, decode_signature
 
 _INIT_SIGNATURE = "__saved_model_init_op"
 _TRAIN_SIGNATURE = "__saved_model_train_op"
+_MODEL_SUFFIXES = (".pb", ".tflite", ".keras", ".h5")
+NO_GRAPH = (
+    "A checkpoint without a .meta file holds values but no graph. "
+    "Build the model in TensorFlow, restore it, and export it with tf.saved_model.save."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,13 +32,13 @@ class Saver:
 
 @dataclass(frozen=True, slots=True)
 class SavedModel:
-    """One meta graph of a SavedModel."""
+    """One meta graph of a SavedModel, or that of a checkpoint."""
 
     graph: Graph
     tags: frozenset[str]
     signatures: Mapping[str, Signature]
-    # The node to run once, after the variables are restored and with the assets fed.
-    init_op: str | None
+    # The nodes to run once, after the variables are restored and with the assets fed.
+    init_ops: tuple[str, ...]
     saver: Saver | None
     # The prefix for `Checkpoint`. A model without variables may have no such files.
     checkpoint: Path
@@ -42,11 +47,12 @@ class SavedModel:
     # The names of the variables' nodes in `graph`. In a TensorFlow 2 export, a variable
     # that no signature uses is left out.
     trainable: frozenset[str]
-    # For saving it again: its file and message, its place there, and the assets by their names.
     path: Path
-    message: Any = field(compare=False, repr=False)
-    meta_index: int
-    asset_files: Mapping[str, Path]
+    meta: Any = field(compare=False, repr=False)
+    # For saving a SavedModel again: its message, the graph's place there, and the assets by name.
+    message: Any = field(default=None, compare=False, repr=False)
+    meta_index: int = 0
+    asset_files: Mapping[str, Path] = field(default_factory=dict)
 
 
 def read_saved_model(
@@ -56,22 +62,32 @@ def read_saved_model(
     path = _find_model_file(Path(folder))
     proto = read_message(path, protos.SavedModel, _has_graph)
     meta = _choose_meta_graph(proto.meta_graphs, tags, path)
-    graph = decode_graph(meta.graph_def)
-    names = sorted(set(meta.signature_def) - {_INIT_SIGNATURE, _TRAIN_SIGNATURE})
     files = {asset.filename: _asset_path(path, asset.filename) for asset in _assets(meta)}
+    assets = {asset.tensor_info.name: files[asset.filename] for asset in _assets(meta)}
+    checkpoint = path.parent / "variables" / "variables"
+    return replace(
+        decode_meta_graph(meta, decode_graph(meta.graph_def), path, checkpoint, assets),
+        message=proto,
+        meta_index=[each is meta for each in proto.meta_graphs].index(True),
+        asset_files=files,
+    )
+
+
+def decode_meta_graph(
+    meta: Any, graph: Graph, path: Path, checkpoint: Path, assets: Mapping[str, Path]
+) -> SavedModel:
+    names = sorted(set(meta.signature_def) - {_INIT_SIGNATURE, _TRAIN_SIGNATURE})
     return SavedModel(
         graph=graph,
         tags=frozenset(meta.meta_info_def.tags),
         signatures={name: decode_signature(meta.signature_def[name]) for name in names},
-        init_op=_init_op(meta),
+        init_ops=tuple(parse_endpoint(name).node for name in _init_ops(meta)),
         saver=_saver(meta.saver_def),
-        checkpoint=path.parent / "variables" / "variables",
-        assets={asset.tensor_info.name: files[asset.filename] for asset in _assets(meta)},
-        trainable=frozenset((*_collected_trainable(meta), *_captured_trainable(meta, graph))),
+        checkpoint=checkpoint,
+        assets=assets,
+        trainable=frozenset(_trainable(meta, graph)),
         path=path,
-        message=proto,
-        meta_index=[each is meta for each in proto.meta_graphs].index(True),
-        asset_files=files,
+        meta=meta,
     )
 
 
@@ -82,8 +98,13 @@ def _find_model_file(folder: Path) -> Path:
     for name in ("saved_model.pb", "saved_model.pbtxt"):
         if os.path.lexists(folder / name):
             return folder / name
-    inner = max(folder.glob("*/saved_model.pb*"), default=None)
-    advice = f" There is one in '{inner.parent}'." if inner else ""
+    advice = ""
+    if inner := max(folder.glob("*/saved_model.pb*"), default=None):
+        advice = f" There is one in '{inner.parent}'."
+    elif file := min((x for x in folder.glob("*.*") if x.suffix in _MODEL_SUFFIXES), default=None):
+        advice = f" If '{file}' is the model, load that."
+    elif any(folder.glob("*.index")):
+        advice = f" {NO_GRAPH}"
     raise FormatError(f"'{folder}' is not a SavedModel: it has no saved_model.pb.{advice}")
 
 
@@ -95,7 +116,9 @@ def _choose_meta_graph(metas: Any, tags: str | Iterable[str] | None, path: Path)
     if tags is None:
         if len(metas) == 1:
             return metas[0]
-        tags = "serve"
+        # A TF Hub module's graph for inference has no tags.
+        offered = [set(meta.meta_info_def.tags) for meta in metas]
+        tags = () if set() in offered and {"serve"} not in offered else "serve"
     wanted = {tags} if isinstance(tags, str) else set(tags)
     for meta in metas:
         if set(meta.meta_info_def.tags) == wanted:
@@ -106,21 +129,23 @@ def _choose_meta_graph(metas: Any, tags: str | Iterable[str] | None, path: Path)
     )
 
 
-def _collection(meta: Any, name: str, kind: str) -> Any:
+def collection(meta: Any, name: str, kind: str) -> Any:
     collection = meta.collection_def.get(name)
     return () if collection is None else getattr(collection, kind).value
 
 
-def _init_op(meta: Any) -> str | None:
+def _init_ops(meta: Any) -> Iterable[str]:
     # TensorFlow's loader tries the three conventions in this order.
     if _INIT_SIGNATURE in meta.signature_def:
         names = [info.name for info in meta.signature_def[_INIT_SIGNATURE].outputs.values()]
     else:
-        names = _collection(meta, "saved_model_main_op", "node_list")
-        names = names or _collection(meta, "legacy_init_op", "node_list")
+        names = collection(meta, "saved_model_main_op", "node_list")
+        names = names or collection(meta, "legacy_init_op", "node_list")
     if len(names) > 1:
         raise FormatError(f"The SavedModel names {len(names)} init ops; it may have one.")
-    return parse_endpoint(names[0]).node if names else None
+    # Without one, `tf.saved_model.load` initialises the local variables and the tables.
+    local = [each.initializer_name for each in collected_variables(meta, "local_variables")]
+    return names or [*filter(None, local), *collection(meta, "table_initializer", "node_list")]
 
 
 def _saver(proto: Any) -> Saver | None:
@@ -130,7 +155,7 @@ def _saver(proto: Any) -> Saver | None:
 
 
 def _assets(meta: Any) -> Iterable[Any]:
-    packed = _collection(meta, "saved_model_assets", "any_list")
+    packed = collection(meta, "saved_model_assets", "any_list")
     return meta.asset_file_def or [parse_binary(one.value, protos.AssetFileDef) for one in packed]
 
 
@@ -162,25 +187,31 @@ def _asset_path(model_file: Path, filename: str) -> Path:
     return path
 
 
-def _collected_trainable(meta: Any) -> Iterator[str]:
-    """TensorFlow 1 lists the variables in a collection, at first by name and later as messages."""
-    names = list(_collection(meta, "trainable_variables", "node_list"))
-    for data in _collection(meta, "trainable_variables", "bytes_list"):
-        names.append(parse_binary(data, protos.VariableDef).variable_name)
-    return (parse_endpoint(name).node for name in names)
+def collected_variables(meta: Any, name: str) -> Iterator[Any]:
+    """Yield VariableDefs. TensorFlow 1 at first listed variables by name, and later as those."""
+    for each in collection(meta, name, "node_list"):
+        yield protos.VariableDef(variable_name=each)
+    for data in collection(meta, name, "bytes_list"):
+        yield parse_binary(data, protos.VariableDef)
 
 
-def _captured_trainable(meta: Any, graph: Graph) -> Iterator[str]:
-    """TensorFlow 2 marks objects, whose names are not unique and so do not identify nodes.
+def captured_objects(meta: Any, graph: Graph) -> Iterator[tuple[str, int]]:
+    """Yield nodes' names with the numbers of TensorFlow 2's objects, whose names are not unique.
 
     A function's captured objects are the last inputs of a call to it, and that pairs them up.
     """
-    objects = meta.object_graph_def
-    trainable = {number for number, one in enumerate(objects.nodes) if one.variable.trainable}
+    functions = meta.object_graph_def.concrete_functions
     for node in graph.nodes.values():
         callee = node.attrs.get("f") if node.op == "StatefulPartitionedCall" else None
-        if isinstance(callee, FunctionRef) and callee.name in objects.concrete_functions:
-            captures = objects.concrete_functions[callee.name].bound_inputs
+        if isinstance(callee, FunctionRef) and callee.name in functions:
+            captures = functions[callee.name].bound_inputs
             for source, number in zip(reversed(node.inputs), reversed(captures), strict=False):
-                if number in trainable:
-                    yield source.node
+                yield source.node, number
+
+
+def _trainable(meta: Any, graph: Graph) -> Iterator[str]:
+    for variable in collected_variables(meta, "trainable_variables"):
+        yield parse_endpoint(variable.variable_name).node
+    objects = meta.object_graph_def.nodes
+    trainable = {number for number, one in enumerate(objects) if one.variable.trainable}
+    yield from (name for name, number in captured_objects(meta, graph) if number in trainable)

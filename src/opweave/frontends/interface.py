@@ -2,13 +2,16 @@
 
 import importlib
 import os
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from opweave.errors import OpweaveError
+from opweave.formats.files import is_archive
 from opweave.models.definition import DEFAULT_SIGNATURE as DEFAULT_SIGNATURE
 from opweave.models.definition import Definition
 from opweave.models.specs import TensorSpec
@@ -30,7 +33,7 @@ class Summary:
 
     `parameters` counts the elements of variables, and of float constants other than scalars.
     `unsupported` gives the reason for each op that keeps it from loading.
-    `tensors` has TFLite's records of its tensors.
+    `tensors` has TFLite's records of its tensors. `failure` is what else a trial has shown.
     """
 
     inputs: dict[str, TensorSpec]
@@ -39,6 +42,7 @@ class Summary:
     ops: dict[str, int]
     unsupported: dict[str, str]
     tensors: Sequence[Any] | None = None
+    failure: str | None = None
 
 
 class ModelFile(ABC):
@@ -80,8 +84,57 @@ FRONTENDS: dict[str, Callable[[Path], bool]] = {
 
 
 def read_model_file(
-    path: Path, tags: Sequence[str] | None = None, weights: Path | None = None
+    source: Path | bytes, tags: Sequence[str] | None = None, weights: Path | None = None
 ) -> ModelFile:
+    """Read a model's file or folder, an archive of one, or the bytes of a file or an archive."""
+    if isinstance(source, Path) and not is_archive(source):
+        return _read(source, tags, weights)
+    return _Unpacked(source, tags, weights)
+
+
+class _Unpacked(ModelFile):
+    """A model that had to be written to a temporary folder to be read."""
+
+    def __init__(self, source: Path | bytes, *options: Any) -> None:
+        from opweave.formats import archives
+
+        self._folder = archives.TemporaryFolder()
+        self._label = str(source) if isinstance(source, Path) else "<bytes>"
+        try:
+            with self._naming():
+                self._file = file = _read(archives.lay_out(source, self._folder.path), *options)
+        except BaseException:
+            self._folder.remove()
+            raise
+        self.format, self.tags = file.format, file.tags
+        self.signatures, self.signature_defs = file.signatures, file.signature_defs
+
+    def define(self, choice: Choice) -> Definition:
+        with self._naming():
+            definition = self._file.define(choice)
+        # Tracing reads assets, and saving a SavedModel reads what its signature did not need.
+        is_needed = self.format == "SavedModel" or definition.resources.get("assets")
+        return replace(definition, folder=self._folder) if is_needed else definition
+
+    def summarise(self, choice: Choice) -> Summary:
+        with self._naming():
+            return self._file.summarise(choice)
+
+    @contextmanager
+    def _naming(self) -> Iterator[None]:
+        """Name the source in errors, since the user knows nothing of the folder."""
+        try:
+            yield
+        except OpweaveError as error:
+            message = re.sub(
+                re.escape(str(self._folder.path)) + r"(/(files|bytes))?",
+                lambda _: self._label,
+                error.message,
+            )
+            raise type(error)(message, node=error.node) from None
+
+
+def _read(path: Path, tags: Sequence[str] | None, weights: Path | None) -> ModelFile:
     module = next(module for module, detect in FRONTENDS.items() if detect(path))
     if weights is not None and module != _KERAS:
         raise OpweaveError(f"Only a Keras model takes a file of weights, and '{path}' is not one.")

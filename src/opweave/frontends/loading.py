@@ -16,7 +16,7 @@ from opweave.runtime import collector
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | bytes,
     *,
     signature: str | None = None,
     tags: str | Iterable[str] | None = None,
@@ -31,6 +31,7 @@ def load(
 ) -> Model:
     """Load a SavedModel folder, a GraphDef, a .tflite or a Keras file. The first call compiles it.
 
+    A checkpoint's .meta file, an archive that holds a model, and a file's bytes do as well.
     `signature` and `tags` choose within a SavedModel. `inputs` and `outputs` name the tensors at
     which to cut the graph. `backend` is "native", "numpy" or "pjrt". On a `device`, such as
     "cuda:0", it runs through PJRT, and its variables and results stay there. `strict` turns off the
@@ -39,12 +40,10 @@ def load(
     "int8", "float16" or "bfloat16": large weights are stored in it, at some cost in accuracy.
     """
     options = Options.chosen(backend, strict, device, quantize)
-    for given in (path,) if weights is None else (path, weights):
-        if not isinstance(given, str | os.PathLike) or "\0" in os.fspath(given):
-            raise OpweaveError(f"A model is loaded from a path, which {given!r:.60} is not.")
+    source = bytes(path) if isinstance(path, bytes | bytearray | memoryview) else _path(path)
     choice = Choice(signature, _names("inputs", inputs), _names("outputs", outputs), floats)
     with collector.paused(), files.recording() as read:
-        file = read_model_file(Path(path), _names("tags", tags), Path(weights) if weights else None)
+        file = read_model_file(source, _names("tags", tags), _path(weights) if weights else None)
         definition = file.define(choice)
     assets = map(Path, sorted(definition.resources.get("assets", ())))
     identity = None if USER_SUPPLIED else Identity(read, assets, (file.format, file.tags, choice))
@@ -52,6 +51,12 @@ def load(
     only = file.signatures[0] if len(file.signatures) == 1 else DEFAULT_SIGNATURE
     instance = Instance(definition, options, signature=signature or only, identity=identity)
     return Model(instance, file.signatures)
+
+
+def _path(given: object) -> Path:
+    if not isinstance(given, str | os.PathLike) or "\0" in os.fspath(given):
+        raise OpweaveError(f"A model is loaded from a path, which {given!r:.60} is not.")
+    return Path(given)
 
 
 def _names(option: str, value: str | Iterable[str] | None) -> list[str] | None:

@@ -40,6 +40,7 @@ class Definition:
     `origin` is what the frontend needs to write the model back in its own form.
     `run_only` returns a `run` that computes only the named outputs.
     `find_features` returns those that a traced call parses from tf.Example records.
+    `folder` keeps the temporary files that it may still read from being removed.
     """
 
     run: Run
@@ -53,6 +54,7 @@ class Definition:
     run_training: Run | None = None
     run_only: Callable[[Sequence[str]], Run] | None = None
     find_features: Callable[[Graph], dict[str, DType]] | None = None
+    folder: Any = None
 
     def only(self, names: Sequence[str]) -> "Definition":
         """Return one for inference that has only these outputs."""

@@ -116,8 +116,8 @@ class Instance:
     def trace(self, parts: Sequence[Any]) -> Tracing:
         return trace_function(self.function, [tensor_of(part).type for part in parts])
 
-    def trace_declared(self, batch: Dim | None = None) -> Tracing | None:
-        """Trace for all declared sizes, if that can be done. Unknown first axes are `batch`."""
+    def declared_types(self, batch: Dim | None = None) -> list[TensorType] | None:
+        """Return the inputs' types if their ranks are declared. Unknown first axes are `batch`."""
         types = []
         for part in (part for port in self.inputs.values() for part in port.parts):
             if part.dtype is None or part.shape is None:
@@ -126,8 +126,13 @@ class Instance:
             if batch is not None and part.shape[:1] == (None,):
                 shape[0] = batch
             types.append(TensorType(part.dtype, tuple(shape)))
+        return types
+
+    def trace_declared(self, batch: Dim | None = None) -> Tracing | None:
+        """Trace for all declared sizes, if that can be done."""
+        types = self.declared_types(batch)
         try:
-            return trace_function(self.function, types)
+            return None if types is None else trace_function(self.function, types)
         except OpweaveError:
             return None
 

@@ -17,7 +17,7 @@ An attribute annotated `str` is decoded, and one whose name is a Python keyword 
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias, TypeVar
@@ -26,6 +26,7 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.core.variable import Variable
 from opweave.errors import OpweaveError
+from opweave.formats.graph import Handle
 from opweave.frontends.graph.schemas import find_schema
 
 Static: TypeAlias = Annotated[Any, "static"]
@@ -115,6 +116,16 @@ class Op:
     @functools.cached_property
     def takes_scope(self) -> bool:
         return any(parameter.name == "scope" for parameter in self._parameters)
+
+    def unknown_values(self, attrs: Mapping[str, Any]) -> Iterator[str]:
+        """Describe the types and layouts among a node's attributes that no lowering takes."""
+        for name in (*self.attribute_names, "dtype", "T"):
+            value = attrs.get(name)
+            if value is Handle.UNKNOWN:
+                yield f"{self.name} of a type narrower than a byte, or of 8-bit floats"
+                return
+            if name == "data_format" and isinstance(value, bytes) and b"_VECT_" in value:
+                yield f"{self.name} in the layout {value.decode(errors='replace')}"
 
     def __call__(self, inputs: Sequence[Any], attrs: Mapping[str, Any], scope: Any) -> Any:
         return (interceptor.get() or Op.lower)(self, inputs, attrs, scope)

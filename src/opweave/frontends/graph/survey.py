@@ -3,31 +3,19 @@
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from opweave import config, extras
+from opweave import config
 from opweave.core.primitive import origin
 from opweave.errors import UnsupportedError
 from opweave.formats.graph import Endpoint, Function, FunctionRef, Node
 from opweave.frontends.graph.frames import functionalize_body
 from opweave.frontends.graph.interpreter import find_function, schedule, used_outputs
+from opweave.frontends.graph.refusals import RESTORE_OPS, lacks_extra
 from opweave.frontends.graph.registry import REGISTRY
 
 # Calls are inlined, so a small file could ask for any amount of tracing.
 MAX_INLINED_NODES = 2_000_000
 # The outputs of ops whose names end so are their functions' results, place for place.
 _PRUNED_CALLS = ("PartitionedCall", "If", "Case")
-
-_FILE_OPS = (
-    *("ReadFile", "WriteFile", "MatchingFiles", "MatchingFilesDataset", "ImmutableConst"),
-    *("Save", "SaveV2", "SaveSlices", "MergeV2Checkpoints", "LoadAndRemapMatrix"),
-    *("Restore", "RestoreV2", "RestoreSlice", "GenerateVocabRemapping", "CreateSummaryFileWriter"),
-    *("WholeFileReaderV2", "TextLineReaderV2", "TFRecordReaderV2", "FixedLengthRecordReaderV2"),
-    *("TextLineDataset", "TFRecordDataset", "FixedLengthRecordDataset", "CSVDataset"),
-)
-_PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
-REFUSED = {
-    **dict.fromkeys(_FILE_OPS, "a model may not read or write files"),
-    **dict.fromkeys(_PYTHON_OPS, "it calls Python code that is not in the model's files"),
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,11 +55,15 @@ class Survey:
         for node in nodes:
             if (op := REGISTRY.get(node.op)) is None:
                 found += [node] * (node.op not in self._functions)
-            elif _lacks_extra(node.op) or (node.op == "RestoreV2" and not restoring):
+            elif lacks_extra(node.op) or (node.op in RESTORE_OPS and not restoring):
                 found.append(node)
-            elif op.lacks:
+            else:
                 with origin(node.name):
-                    found += [Node(node.name, part) for part in op.lacks(node.attrs)]
+                    parts = [
+                        *op.unknown_values(node.attrs),
+                        *(op.lacks(node.attrs) if op.lacks else ()),
+                    ]
+                found += [Node(node.name, part) for part in parts]
         return found
 
     def _body(
@@ -118,29 +110,3 @@ class Survey:
                 for item in value if isinstance(value, tuple) else (value,):
                     if isinstance(item, FunctionRef | Function):
                         yield find_function(self._functions, item)
-
-
-def _lacks_extra(op: str) -> str | None:
-    extra = REGISTRY[op].extra if op in REGISTRY else None
-    return None if extra is None or extras.is_installed(extra) else extra
-
-
-def reason(op: str) -> str:
-    """Say why an op that a survey found is not supported."""
-    if extra := _lacks_extra(op):
-        return f'it needs opweave[{extra}]; in a clone, pip install ".[{extra}]"'
-    return REFUSED.get(op, "not implemented")
-
-
-def refusal(nodes: Iterable[Node]) -> UnsupportedError:
-    """Return the error that names the op of every one of these nodes."""
-    by_op: dict[str, list[str]] = {}
-    for node in nodes:
-        by_op.setdefault(node.op, []).append(node.name)
-    lines = ["The model needs ops that are not supported:"]
-    for op, names in sorted(by_op.items()):
-        others = f" and {len(names) - 1} more" if len(names) > 1 else ""
-        why = f": {reason(op)}" if op in REFUSED or op in REGISTRY else ""
-        lines.append(f"  {op}, at node {names[0]!r}{others}{why}")
-    lines.append("Cut them off by naming inputs or outputs, or supply them with ow.register_op.")
-    return UnsupportedError("\n".join(lines))

@@ -56,6 +56,21 @@ def declared_specs(graph: Graph, endpoints: Iterable[Endpoint]) -> dict[Endpoint
     return {at: TensorSpec(dtype, _shape(graph, at)) for at, dtype in found.items()}
 
 
+def corrected_spec(graph: Graph, endpoint: Endpoint, spec: TensorSpec) -> TensorSpec:
+    """TensorFlow never compares a signature with its graph, so where they differ the graph wins."""
+    if endpoint.node not in graph.nodes:
+        return spec
+    dtype, shape = (
+        _produced_type(graph.nodes[endpoint.node], endpoint.index),
+        _shape(graph, endpoint),
+    )
+    if shape is None or spec.shape is None:
+        shape = spec.shape
+    elif len(shape) == len(spec.shape):
+        shape = tuple(a if a == b else None for a, b in zip(shape, spec.shape, strict=True))
+    return TensorSpec(spec.dtype if dtype is None else dtype, shape)
+
+
 def _produced_type(node: Node, index: int) -> DType | None:
     for name in _TYPE_LISTS:
         if isinstance(types := node.attrs.get(name), tuple):

@@ -1,35 +1,32 @@
 """From a TensorFlow graph to a model's definition: restoring it, initialising it, calling it."""
 
-import os
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from opweave import dtypes
-from opweave.core.primitive import context, origin
+from opweave.core.primitive import origin
 from opweave.core.tensor import Tensor
 from opweave.errors import OpweaveError, UnsupportedError, quoted
-from opweave.formats.checkpoint import Checkpoint
-from opweave.formats.graph import Endpoint, parse_endpoint
+from opweave.formats.graph import Endpoint
 from opweave.formats.leftovers import Leftovers
+from opweave.formats.places import Place
 from opweave.formats.saved_model import SavedModel
 from opweave.frontends.graph.interpreter import Scope
+from opweave.frontends.graph.refusals import refusal
 from opweave.frontends.graph.registry import Ref
-from opweave.frontends.graph.survey import refusal
 from opweave.frontends.interface import Choice, ModelFile, Summary
 from opweave.frontends.tensorflow.features import find_features
 from opweave.frontends.tensorflow.inner_cuts import choose
 from opweave.frontends.tensorflow.lowerings import variables
-from opweave.frontends.tensorflow.plan import Plan, Stage, make_plan
+from opweave.frontends.tensorflow.plan import Stage, make_plan
 from opweave.frontends.tensorflow.selection import (
     PLACEHOLDERS,
     Selection,
     Source,
     read_source,
 )
+from opweave.frontends.tensorflow.setting_up import path_tensor, set_up
 from opweave.frontends.tensorflow.summary import summarise
 from opweave.models.definition import Definition, Resources, Run, Wiring
 
@@ -40,15 +37,17 @@ class Origin(NamedTuple):
     source: Source
     selection: Selection
     leftovers: Leftovers | None
+    places: Mapping[Hashable, Place]  # Those of the variables that the restore op leaves out.
 
 
 class File(ModelFile):
-    """A SavedModel or a GraphDef."""
+    """A SavedModel, a GraphDef, or a checkpoint with its .meta file."""
 
     def __init__(self, path: Path, tags: Sequence[str] | None) -> None:
         self.source = read_source(path, tags)
-        self.format = "SavedModel" if self.source.saved else "GraphDef"
+        self.format = "GraphDef"
         if saved := self.source.saved:
+            self.format = "Checkpoint" if saved.message is None else "SavedModel"
             self.tags, self.signatures = sorted(saved.tags), list(saved.signatures)
             self.signature_defs = {name: each.message for name, each in saved.signatures.items()}
 
@@ -66,14 +65,13 @@ def define(source: Source, selection: Selection) -> Definition:
     if unfed := [node.name for node in plan.call.needed if node.op in PLACEHOLDERS]:
         raise OpweaveError(f"The outputs also need {quoted(unfed)}. Add that to the inputs.")
     functions, nodes = source.graph.functions, plan.call.nodes
-    assets = {endpoint: _path_tensor(path) for endpoint, path in source.assets.items()}
+    assets = {endpoint: path_tensor(path) for endpoint, path in source.assets.items()}
     resources: Resources = {"assets": frozenset(map(str, source.assets.values()))}
-    leftovers = None
-    if source.saved is None:
-        _require_frozen(plan.call)
-    else:
-        _set_up(source.saved, plan, assets, resources)
-        leftovers = Leftovers(source.saved, resources.pop("checkpoint", None))
+    places = set_up(source, plan, assets, resources)
+    checkpoint, saved = resources.pop("checkpoint", None), source.saved
+    # A graph that is not a whole file's, or that comes from a .meta file, is saved by tracing it.
+    is_traced = source.is_inlined or bool(saved and saved.message is None)
+    leftovers = Leftovers(saved, checkpoint) if saved and not is_traced else None
     fed = selection.fed
 
     def run(
@@ -94,7 +92,7 @@ def define(source: Source, selection: Selection) -> Definition:
         defaults=selection.defaults,
         resources=resources,
         variables=_name_variables(source.saved, plan.call, resources),
-        origin=None if source.is_inlined else Origin(source, selection, leftovers),
+        origin=None if is_traced else Origin(source, selection, leftovers, places),
         find_features=find_features,
         wiring=Wiring(
             functions,
@@ -104,34 +102,6 @@ def define(source: Source, selection: Selection) -> Definition:
             assets=list(assets),
         ),
     )
-
-
-def _path_tensor(path: Path) -> Tensor:
-    return Tensor(np.array(os.fsencode(path), dtypes.string))
-
-
-def _require_frozen(call: Stage) -> None:
-    """A GraphDef stores no values for its variables, so it must give them some itself."""
-    if not any(node.op in variables.INITIALISING_OPS for node in call.needed):
-        for node in call.needed:
-            if node.op in variables.VARIABLE_OPS:
-                raise variables.no_value(node.name)
-
-
-def _set_up(
-    saved: SavedModel, plan: Plan, assets: Mapping[Endpoint, Tensor], resources: Resources
-) -> None:
-    """Run the restore op and then the init op, at once even if a function is being traced."""
-    scope = Scope(saved.graph.functions, resources)
-    outer, context.trace = context.trace, None
-    try:
-        if saved.saver and plan.restore.targets:
-            resources["checkpoint"] = Checkpoint(saved.checkpoint)
-            prefix = {parse_endpoint(saved.saver.filename_tensor): _path_tensor(saved.checkpoint)}
-            scope.run(plan.restore.nodes, {**assets, **prefix}, (), plan.restore.targets)
-        scope.run(plan.init.nodes, assets, (), plan.init.targets)
-    finally:
-        context.trace = outer
 
 
 def _name_variables(

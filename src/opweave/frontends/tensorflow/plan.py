@@ -43,11 +43,11 @@ def make_plan(source: Source, selection: Selection) -> Plan:
     nodes = functionalize(source.graph.nodes, fed, selection.fetches, ())
     call = planner.stage(nodes, fed, selection.fetches, ())
     restore = init = Stage({}, (), (), ())
-    if source.saved and source.saved.init_op:
-        init = planner.set_up(source.saved.init_op, set(source.assets))
+    if source.init_ops:
+        init = planner.set_up(source.init_ops, set(source.assets))
     if source.saved and (saver := source.saved.saver):
         fed = {parse_endpoint(saver.filename_tensor), *source.assets}
-        restore = planner.set_up(saver.restore_op, fed, restoring=True)
+        restore = planner.set_up([saver.restore_op], fed, restoring=True)
     return Plan(restore, init, call)
 
 
@@ -78,14 +78,14 @@ class _Planner:
         self._wanted.update(filter(None, map(_resource_name, needed)))
         return Stage(nodes, targets, needed, self._survey.unsupported(needed, restoring=restoring))
 
-    def set_up(self, op: str, fed: set[Endpoint], *, restoring: bool = False) -> Stage:
-        """Return the steps of a restore or init op that concern the wanted resources."""
-        nodes = functionalize(self._graph.nodes, fed, (), (op,))
-        order = schedule(nodes, fed, (), (op,))
+    def set_up(self, ops: Sequence[str], fed: set[Endpoint], *, restoring: bool = False) -> Stage:
+        """Return the steps of restore or init ops that concern the wanted resources."""
+        nodes = functionalize(self._graph.nodes, fed, (), ops)
+        order = schedule(nodes, fed, (), ops)
         while True:
             count = len(self._wanted)
             concerned = self._concerned(order, ())
-            targets = [name for name in _steps(nodes, [op]) if name in concerned]
+            targets = [name for name in _steps(nodes, ops) if name in concerned]
             trimmed = {name: self._trimmed(nodes[name], concerned) for name in targets if restoring}
             stage = self.stage({**nodes, **trimmed}, fed, (), targets, restoring=restoring)
             # One table may be filled from another, which is then wanted too.

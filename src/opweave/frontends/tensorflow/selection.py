@@ -1,6 +1,7 @@
 """Choosing what to feed and fetch: a signature, tensors named by the user, or evident ones."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,14 +9,16 @@ from typing import NamedTuple, TypeAlias
 
 from opweave import dtypes
 from opweave.dtypes import Array
-from opweave.errors import OpweaveError, quoted, suggest
+from opweave.errors import FormatError, OpweaveError, quoted, suggest
 from opweave.formats.graph import Endpoint, Graph, Node, parse_endpoint
 from opweave.formats.graphdef import read_graphdef
-from opweave.formats.saved_model import SavedModel, read_saved_model
+from opweave.formats.meta_graph import find_meta_graph, read_meta_graph
+from opweave.formats.saved_model import NO_GRAPH, SavedModel, read_saved_model
 from opweave.formats.signatures import DenseInfo, RaggedInfo, Signature, SparseInfo, TensorInfo
-from opweave.frontends.tensorflow.declared import as_dtype, declared_specs
+from opweave.frontends.tensorflow.declared import as_dtype, corrected_spec, declared_specs
 from opweave.models.specs import Port, TensorSpec
 
+_SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 # A node of one of these ops is no result of the model, even if nothing reads it.
 _NOT_RESULTS = frozenset(
@@ -26,6 +29,8 @@ _NOT_RESULTS = frozenset(
         *("IsVariableInitialized", "Save", "SaveV2", "MergeV2Checkpoints", "PrintV2"),
     }
 )
+_TRAINING = re.compile(r"(^|/)(gradients|save|Initializer|report_uninitialized_variables)(_\d+)?/")
+_SCORERS = ("ArgMax", "Softmax", "SparseSoftmaxCrossEntropyWithLogits", "InTopKV2")
 _NOT_RESULT_PREFIXES = ("Assign", "Apply", "ResourceApply", "ResourceScatter", "InitializeTable")
 
 
@@ -55,6 +60,12 @@ class Source:
         paths = self.saved.assets if self.saved else {}
         return {parse_endpoint(name): path for name, path in paths.items()}
 
+    @property
+    def init_ops(self) -> Sequence[str]:
+        """A frozen graph keeps its tables by keeping the node of `tables_initializer`."""
+        frozen = [name for name in ["init_all_tables"] if name in self.graph.nodes]
+        return self.saved.init_ops if self.saved else frozen
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -72,11 +83,19 @@ class Selection:
 
 
 def read_source(path: Path, tags: Sequence[str] | None) -> Source:
-    if path.name in ("saved_model.pb", "saved_model.pbtxt") and os.path.isfile(path):
+    if path.name in _SAVED_MODEL_FILES and os.path.isfile(path):
         path = path.parent
+    is_saved = any(os.path.lexists(path / name) for name in _SAVED_MODEL_FILES)
+    if not is_saved and (meta := find_meta_graph(path)):
+        if tags is not None:
+            raise OpweaveError(f"'{meta}' is a checkpoint's one graph, which needs no tags.")
+        saved = read_meta_graph(meta)
+        return Source(saved.graph, saved)
     if os.path.isdir(path):
         saved = read_saved_model(path, tags)
         return Source(saved.graph, saved)
+    if path.suffix == ".index" or (os.path.exists(f"{path}.index") and not os.path.exists(path)):
+        raise FormatError(f"Cannot load '{path}'. {NO_GRAPH}")
     graph = read_graphdef(path)
     if tags is not None:
         raise OpweaveError(f"'{path}' is a GraphDef, which has no tags.")
@@ -91,8 +110,8 @@ def select(
 ) -> Selection:
     """What is not named comes from the signature, or else is what the graph makes evident."""
     graph, chosen = source.graph, choose_signature(source, signature, outputs is None)
-    fed = {key: _terminal(info) for key, info in chosen.inputs.items()}
-    fetched = {key: _terminal(info) for key, info in chosen.outputs.items()}
+    fed = {key: _terminal(graph, info) for key, info in chosen.inputs.items()}
+    fetched = {key: _terminal(graph, info) for key, info in chosen.outputs.items()}
     if inputs is not None:
         fed = _named(graph, inputs, fed, "feed")
     if outputs is not None:
@@ -120,16 +139,35 @@ def choose_signature(source: Source, name: str | None, is_needed: bool) -> Signa
             if signatures:
                 raise OpweaveError(f"Choose one of the signatures {quoted(signatures)}.")
     if not signatures:
-        raise OpweaveError("The model has no signatures. Name its inputs and outputs instead.")
+        hint = _likely_ends(source.graph)
+        raise OpweaveError(f"The model has no signatures. Name its outputs instead.{hint}")
     if not isinstance(name, str) or name not in signatures:
         raise OpweaveError(f"The model has no signature {name!r}.{suggest(str(name), signatures)}")
     return signatures[name]
 
 
-def _terminal(info: TensorInfo) -> Terminal:
+def _likely_ends(graph: Graph) -> str:
+    """Offer names from a training graph: its results, and what it gives to a loss or an argmax."""
+    nodes = {name: node for name, node in graph.nodes.items() if not _TRAINING.search(name)}
+    fed = [name for name, node in nodes.items() if node.op in PLACEHOLDERS]
+    read = {name for node in nodes.values() for name in _sources(node)}
+    scored = [node.inputs[0].node for node in nodes.values() if node.inputs and node.op in _SCORERS]
+    ends = [name for name, node in nodes.items() if name not in read and _is_result(nodes, node)]
+    ends = [name for name in ends if not nodes[name].op.endswith("Summary")]
+    shown = [*dict.fromkeys(scored + ends[::-1])][:8]
+    return (
+        f" Likely ones are {quoted(shown)}; `opweave inspect --nodes --fetch NAME` lists all that "
+        f"lead to one. The placeholders are {quoted(fed[:8]) or 'none'}."
+        if shown
+        else ""
+    )
+
+
+def _terminal(graph: Graph, info: TensorInfo) -> Terminal:
     if isinstance(info, DenseInfo):
-        spec = TensorSpec(as_dtype(info.dtype), info.shape)
-        return Terminal(Port.dense(spec), (parse_endpoint(info.name),))
+        endpoint = parse_endpoint(info.name)
+        spec = corrected_spec(graph, endpoint, TensorSpec(as_dtype(info.dtype), info.shape))
+        return Terminal(Port.dense(spec), (endpoint,))
     if isinstance(info, SparseInfo):
         spec = TensorSpec(as_dtype(info.dtype), info.shape, "sparse")
         names = [info.indices, info.values, info.dense_shape]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from opweave import dtypes
 from opweave.formats.graph import Node
-from opweave.frontends.graph.survey import reason
+from opweave.frontends.graph.refusals import reason
 from opweave.frontends.interface import Summary
 from opweave.frontends.tensorflow.lowerings.variables import VARIABLE_OPS
 from opweave.frontends.tensorflow.plan import make_plan

@@ -17,7 +17,8 @@ from opweave.errors import OpweaveError, UnsupportedError, quoted, suggest
 from opweave.formats.graph import Endpoint, Function, Node
 from opweave.formats.tflite import LiteModel, Signature, TensorInfo, read_tflite
 from opweave.frontends.graph.interpreter import schedule
-from opweave.frontends.graph.survey import Survey, reason, refusal
+from opweave.frontends.graph.refusals import reason, refusal
+from opweave.frontends.graph.survey import Survey
 from opweave.frontends.interface import Choice, ModelFile, Summary
 from opweave.frontends.tensorflow.features import find_features
 from opweave.frontends.tflite.graph import build_body

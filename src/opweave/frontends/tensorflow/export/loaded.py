@@ -10,16 +10,15 @@ from opweave.dtypes import Array
 from opweave.errors import UnsupportedError
 from opweave.formats import protos
 from opweave.formats.files import parse_binary
-from opweave.formats.saved_model import SavedModel
+from opweave.formats.places import OBJECT_GRAPH_KEY, Place
 from opweave.frontends.tensorflow.export.cutting import Cut
 from opweave.frontends.tensorflow.export.encoding import SERVING_DEFAULT
-from opweave.frontends.tensorflow.export.restoring import Place, restored_places
+from opweave.frontends.tensorflow.export.restoring import Restored, restored_places
 from opweave.frontends.tensorflow.host.tables import Content
 from opweave.frontends.tensorflow.loader import Origin
-from opweave.frontends.tensorflow.lowerings.variables import GraphVariable, part_index
+from opweave.frontends.tensorflow.lowerings.restoring import part_index
+from opweave.frontends.tensorflow.lowerings.variables import GraphVariable
 from opweave.frontends.tensorflow.selection import select
-
-_OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 def updated_model(
@@ -28,7 +27,9 @@ def updated_model(
     """Return the SavedModel message and its checkpoint, given the resources then and now."""
     saved = origin.source.saved
     assert saved is not None
-    tensors = _checkpoint(origin, _current_values(saved, loaded, current))
+    others = {key: Restored([place], ()) for key, place in origin.places.items()}
+    places = restored_places(saved) | others
+    tensors = _checkpoint(origin, _current_values(places, loaded, current))
     model = protos.SavedModel()
     model.CopyFrom(saved.message)
     meta = model.meta_graphs[saved.meta_index]
@@ -42,10 +43,10 @@ def updated_model(
     if meta.HasField("object_graph_def") and (is_cut or saved.path.suffix == ".pbtxt"):
         meta.ClearField("object_graph_def")
         meta.collection_def["trainable_variables"].node_list.value.extend(sorted(saved.trainable))
-    if _adopt_slots(meta.object_graph_def) and _OBJECT_GRAPH_KEY in tensors:
-        objects = parse_binary(tensors[_OBJECT_GRAPH_KEY].item(), protos.TrackableObjectGraph)
+    if _adopt_slots(meta.object_graph_def) and OBJECT_GRAPH_KEY in tensors:
+        objects = parse_binary(tensors[OBJECT_GRAPH_KEY].item(), protos.TrackableObjectGraph)
         _adopt_slots(objects)
-        tensors[_OBJECT_GRAPH_KEY] = np.array(objects.SerializeToString(), object)
+        tensors[OBJECT_GRAPH_KEY] = np.array(objects.SerializeToString(), object)
     return model, tensors
 
 
@@ -64,10 +65,10 @@ def _adopt_slots(objects: Any) -> bool:
 
 
 def _current_values(
-    saved: SavedModel, loaded: Mapping[Any, Any], current: Mapping[Hashable, Any]
+    places: Mapping[Hashable, Restored], loaded: Mapping[Any, Any], current: Mapping[Hashable, Any]
 ) -> dict[Place, Array]:
     """Return the values of the model's variables and tables, by their places in the checkpoint."""
-    places, values = restored_places(saved), {}
+    values = {}
     for key, variable in current.items():
         if not isinstance(variable, Variable) or key not in loaded:
             continue

@@ -4,18 +4,13 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opweave.formats.graph import Endpoint, Function, Node, Shape, parse_endpoint
+from opweave.formats.places import Place
 from opweave.formats.saved_model import SavedModel
 from opweave.frontends.graph.interpreter import find_function, schedule
+from opweave.frontends.tensorflow.lowerings import tables
 from opweave.frontends.tensorflow.lowerings.variables import INITIALISING_OPS, VARIABLE_OPS, key_of
 
 _TABLES = ("MutableHashTable", "AnonymousMutableHashTable")
-
-
-class Place(NamedTuple):
-    """A checkpoint's key, and which part of its tensor is meant, as RestoreV2 spells that."""
-
-    key: str
-    part: bytes
 
 
 class Restored(NamedTuple):
@@ -64,7 +59,7 @@ def _roots(function: Function) -> list[str]:
 def _key(node: Node) -> Hashable:
     if node.op in VARIABLE_OPS:
         return key_of(node)
-    return "table", node.attrs.get("shared_name", b"").decode(errors="replace") or node.name
+    return tables.key_of(node)
 
 
 def _outputs(node: Node, inputs: Sequence[Any]) -> Sequence[Any]:

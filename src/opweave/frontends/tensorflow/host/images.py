@@ -14,7 +14,9 @@ from opweave.errors import OpweaveError, UnsupportedError
 
 # Over all frames. It is where Pillow begins to warn of a decompression bomb.
 MAX_PIXELS = 89_478_485
-_FORMATS = "JPEG", "PNG", "GIF", "BMP"
+_FORMATS = "JPEG", "PNG", "GIF", "BMP", "WEBP"
+_ANIMATED = "GIF", "WEBP"
+_JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 _PNG_DEPTH, _PNG_COLOR_TYPE, _BMP_DEPTH = 24, 25, 28  # Places in the files' headers.
 _PNG_CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
@@ -97,14 +99,41 @@ def _chroma_steps(image: Any, ratio: int) -> tuple[int, int] | None:
     return luma if luma in ((2, 1), (1, 2)) or (luma == (2, 2) and ratio == 1) else None
 
 
-def _jpeg(image: Any, channels: int, ratio: int, smooth: bool, accurate: bool) -> Array:
+def _load_rows(image: Any, fraction: float) -> int:
+    """Decode a JPEG that may be cut short after this fraction of its rows, and count those."""
+    try:
+        image.load()
+    except OSError:
+        if fraction >= 1 or image.info.get("progressive"):
+            raise
+        image.tile = []  # What was decoded stays, and the rest is zeros.
+        rows = (
+            np.flatnonzero(np.asarray(image).reshape(image.height, -1).any(1)).max(initial=-1) + 1
+        )
+        if rows < image.height * fraction:
+            raise
+        return int(rows)
+    return int(image.height)
+
+
+def _jpeg(
+    image: Any, channels: int, ratio: int, smooth: bool, accurate: bool, fraction: float
+) -> Array:
     """Pillow offers the fast transform only without smoothing, so the smoothing is done here."""
     _refuse_channels(image, channels, 1, 3)
     mode = _MODES[channels] if channels else "L" if image.mode == "L" else "RGB"
     steps = _chroma_steps(image, ratio) if smooth and not accurate and mode == "RGB" else None
     image.draft("YCbCr" if steps else mode, (image.width / ratio, image.height / ratio))
     image.decoderconfig = ratio, not accurate
-    return _smoothed_rgb(np.asarray(image), *steps) if steps else _pixels(image, mode)
+    rows = _load_rows(image, fraction)
+    if not steps:
+        return _pixels(image, mode)
+    pixels = _smoothed_rgb(np.asarray(image)[: max(rows, 1)], *steps)[:rows]
+    return (
+        pixels
+        if rows == image.height
+        else np.pad(pixels, [(0, image.height - rows), (0, 0), (0, 0)])
+    )
 
 
 def _png(image: Any, data: bytes, channels: int, wide: bool) -> Array:
@@ -140,14 +169,17 @@ def _bmp(image: Any, data: bytes, channels: int) -> Array:
     return _pixels(plain, _MODES[channels or stored])
 
 
-def _gif(image: Any, channels: int, animated: bool) -> Array:
-    _refuse_channels(image, channels, 3)
+def _frames(image: Any, channels: int, animated: bool) -> Array:
+    """Return a GIF's or a WebP's frames, or only the first."""
+    is_gif = image.format == "GIF"
+    _refuse_channels(image, channels, *[3] if is_gif else [3, 4])
+    channels = channels or (4 if image.mode == "RGBA" or image.is_animated else 3)
     frames = []
     for frame in range(image.n_frames if animated else 1):
         image.seek(frame)
         _check_size(image, image.n_frames if animated else 1)
         rgba = _pixels(image, "RGBA")
-        frames.append(rgba[..., :3] * (rgba[..., 3:] > 0))
+        frames.append(rgba[..., :3] * (rgba[..., 3:] > 0) if is_gif else rgba[..., :channels])
     return np.stack(frames)
 
 
@@ -157,8 +189,9 @@ def _converted(pixels: Array, dtype: DType) -> Array:
     return pixels if pixels.dtype == dtype else pixels.astype(dtype) * 257
 
 
-def is_gif(contents: Array) -> bool:
-    return contents.item().startswith(b"GIF8")
+def has_frames(contents: Array) -> bool:
+    data = contents.item()
+    return data.startswith(b"GIF8") or (data[:4], data[8:12]) == (b"RIFF", b"WEBP")
 
 
 def decode_image(
@@ -171,26 +204,36 @@ def decode_image(
     ratio: int = 1,
     smooth: bool = True,
     accurate: bool = False,
+    recover: bool = False,
+    fraction: float = 1.0,
 ) -> Array:
-    """Return [height, width, channels]. An animation is refused, unless `first_frame` is set."""
+    """Return [height, width, channels]. An animation is refused, unless `first_frame` is set.
+
+    A JPEG that is cut short is finished in grey if `recover` is set, or else in black if this
+    `fraction` of its rows is there.
+    """
     data = contents.item()
+    if recover and data.startswith(_JPEG_START):
+        data += _JPEG_END
     with _opened(data, formats) as image:
         if image.format == "PNG":
             pixels = _png(image, data, channels, dtype != dtypes.uint8)
         elif image.format == "BMP":
             pixels = _bmp(image, data, channels)
-        elif image.format != "GIF":
-            pixels = _jpeg(image, channels, ratio, smooth, accurate)
+        elif image.format not in _ANIMATED:
+            pixels = _jpeg(image, channels, ratio, smooth, accurate, fraction)
         elif first_frame or not image.is_animated:
-            pixels = _gif(image, channels, animated=False)[0]
+            pixels = _frames(image, channels, animated=False)[0]
         else:
-            raise OpweaveError("An animated GIF needs DecodeGif or DecodeImage.")
+            raise OpweaveError(
+                f"An animated {image.format} has frames, but the model takes one image."
+            )
     return _converted(pixels, dtype)
 
 
-def decode_gif(contents: Array, *, channels: int, dtype: DType) -> Array:
-    with _opened(contents.item(), ("GIF",)) as image:
-        return _converted(_gif(image, channels, animated=True), dtype)
+def decode_frames(contents: Array, *, channels: int, dtype: DType) -> Array:
+    with _opened(contents.item(), _ANIMATED) as image:
+        return _converted(_frames(image, channels, animated=True), dtype)
 
 
 def jpeg_shape(contents: Array) -> Array:

@@ -5,9 +5,9 @@ direction by direction. A direction has a [units, inputs] matrix for each gate, 
 the state, and then any projection; it has two biases for each gate, in the same order.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from opweave import dtypes
 from opweave import operations as ops
@@ -135,8 +135,12 @@ def canonical_to_params_v2(
     return canonical_to_params(num_layers, num_units, input_size, weights, biases)
 
 
-@lowers("CudnnRNN", outputs=_OUTPUTS[:-1])
-@lowers("CudnnRNNV2", "CudnnRNNV3", outputs=_OUTPUTS)
+def _lacks(attrs: Mapping[str, Any]) -> list[str]:
+    return ["CudnnRNN with skip_input"] * (attrs.get("input_mode") == b"skip_input")
+
+
+@lowers("CudnnRNN", outputs=_OUTPUTS[:-1], lacks=_lacks)
+@lowers("CudnnRNNV2", "CudnnRNNV3", outputs=_OUTPUTS, lacks=_lacks)
 def cudnn_rnn(
     input: Tensor,
     input_h: Tensor,

@@ -3,16 +3,15 @@
 The compiler fuses them anew, with whatever else it finds around them.
 """
 
-import functools
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.errors import FormatError, UnsupportedError
-from opweave.frontends.graph.registry import REGISTRY, Sizes, Static, lowers
+from opweave.errors import FormatError
+from opweave.frontends.graph.registry import REGISTRY, Sizes, lowers
 from opweave.frontends.tensorflow.layout import Ints, Layout
 from opweave.frontends.tensorflow.lowerings import normalization, products, resizing
 from opweave.frontends.tensorflow.lowerings.convolution import conv2d, conv3d, depthwise_conv2d
@@ -36,7 +35,7 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "Prelu": lambda x, alpha: ops.where(x > 0, x, x * alpha),
 }
 # How many of the node's `args` each step takes.
-STEPS = {
+_STEPS = {
     **dict.fromkeys(("Relu", "Relu6", "Elu", "LeakyRelu", "Tanh", "Sigmoid", *_FORMULAS), 0),
     **dict.fromkeys(("BiasAdd", "Add", "AddV2", "Mul", "Prelu"), 1),
     "FusedBatchNorm": 4,
@@ -44,13 +43,11 @@ STEPS = {
 
 
 def _finished(x: Tensor, steps: Sequence[str], args: Sequence[Tensor], **attrs: Any) -> Tensor:
-    if unknown := [step for step in steps if step not in STEPS]:
-        raise UnsupportedError(f"The fused op {unknown[0]!r} is not supported.")
-    if sum(STEPS[step] for step in steps) != len(args):
+    if sum(_STEPS[step] for step in steps) != len(args):
         raise FormatError(f"The fused ops {list(steps)} cannot take {len(args)} arguments.")
     remaining = iter(args)
     for step in steps:
-        operands = [x, *(next(remaining) for _ in range(STEPS[step]))]
+        operands = [x, *(next(remaining) for _ in range(_STEPS[step]))]
         made = (
             _FORMULAS[step](*operands)
             if step in _FORMULAS
@@ -60,7 +57,12 @@ def _finished(x: Tensor, steps: Sequence[str], args: Sequence[Tensor], **attrs: 
     return x
 
 
-def _register(product: Callable[..., Tensor], *names: str) -> None:
+def _unknown_steps(attrs: Mapping[str, Any]) -> list[str]:
+    steps = [step.decode(errors="replace") for step in attrs.get("fused_ops", ())]
+    return [f"fused {step}" for step in steps if step not in _STEPS]
+
+
+def _register(product: Callable[..., Tensor], name: str) -> None:
     """Register a product with more inputs and attributes, which say what is done to its result."""
 
     def lowering(
@@ -86,7 +88,7 @@ def _register(product: Callable[..., Tensor], *names: str) -> None:
     own, fused = ([*inspect.signature(f).parameters.values()] for f in (product, lowering))
     schema = inspect.Signature([*own[:2], fused[2], *own[2:], *fused[3:-1]])
     lowering.__signature__ = schema  # type: ignore[attr-defined]
-    lowers(*names)(lowering)
+    lowers(name, lacks=_unknown_steps)(lowering)
 
 
 _register(products.mat_mul, "_FusedMatMul")
@@ -135,13 +137,9 @@ def swish(features: Tensor) -> Tensor:
 
 @lowers("_UnaryOpsComposition")
 def unary_ops_composition(x: Tensor, *, op_names: Sequence[bytes]) -> Tensor:
-    def apply(x: Tensor, name: bytes) -> Any:
-        op = REGISTRY.get(name.decode(errors="replace"))
-        if op is None:
-            raise UnsupportedError(f"The fused op {name!r} is not supported.")
-        return op.lower([x], {}, None)
-
-    return functools.reduce(apply, op_names, x)
+    for name in op_names:
+        x = REGISTRY[name.decode()].lower([x], {}, None)
+    return x
 
 
 @lowers("_TensorToHashBucketFast")
@@ -162,7 +160,7 @@ def fused_pad_conv(
 def fused_resize_and_pad_conv(
     input: Tensor,
     size: Sizes,
-    paddings: Static,
+    paddings: Sizes,
     filter: Tensor,
     *,
     resize_align_corners: bool = False,

@@ -1,4 +1,4 @@
-"""Reading and writing JPEG, PNG, GIF and BMP."""
+"""Reading and writing JPEG and PNG, and reading GIF, BMP and WebP."""
 
 from typing import Any
 
@@ -33,8 +33,9 @@ def _decoded(
 
 
 def _frames(contents: Tensor, channels: int, dtype: DType) -> Tensor:
-    operands, results = [scalar("contents", contents)], [(dtype, (None, None, None, 3))]
-    return ops.host_call(codecs.decode_gif, operands, results, channels=channels, dtype=dtype)[0]
+    operands = [scalar("contents", contents)]
+    results = [(dtype, (None, None, None, channels or None))]
+    return ops.host_call(codecs.decode_frames, operands, results, channels=channels, dtype=dtype)[0]
 
 
 @lowers("DecodeJpeg", extra="image")
@@ -44,12 +45,21 @@ def decode_jpeg(
     channels: int = 0,
     ratio: int = 1,
     fancy_upscaling: bool = True,
+    try_recover_truncated: bool = False,
+    acceptable_fraction: float = 1.0,
     dct_method: str = "",
 ) -> Tensor:
     if ratio not in (1, 2, 4, 8):
         raise OpweaveError(f"The ratio {ratio} is not 1, 2, 4 or 8.")
-    accurate = dct_method == "INTEGER_ACCURATE"
-    return _decoded(contents, channels, ratio=ratio, smooth=fancy_upscaling, accurate=accurate)
+    return _decoded(
+        contents,
+        channels,
+        ratio=ratio,
+        smooth=fancy_upscaling,
+        accurate=dct_method == "INTEGER_ACCURATE",
+        recover=try_recover_truncated,
+        fraction=acceptable_fraction,
+    )
 
 
 @lowers("DecodeAndCropJpeg", extra="image")
@@ -60,6 +70,8 @@ def decode_and_crop_jpeg(
     channels: int = 0,
     ratio: int = 1,
     fancy_upscaling: bool = True,
+    try_recover_truncated: bool = False,
+    acceptable_fraction: float = 1.0,
     dct_method: str = "",
 ) -> Tensor:
     top, left, height, width = size_list("crop_window", crop_window, 4)
@@ -70,6 +82,8 @@ def decode_and_crop_jpeg(
         channels=channels,
         ratio=ratio,
         fancy_upscaling=fancy_upscaling,
+        try_recover_truncated=try_recover_truncated,
+        acceptable_fraction=acceptable_fraction,
         dct_method=dct_method,
     )
     return ops.narrow(ops.narrow(image, 0, top, height), 1, left, width)
@@ -90,6 +104,11 @@ def decode_gif(contents: Tensor) -> Tensor:
     return _frames(contents, 3, dtypes.uint8)
 
 
+@lowers("DecodeWebP", extra="image")
+def decode_webp(contents: Tensor, *, channels: int = 0) -> Tensor:
+    return _frames(contents, channels, dtypes.uint8)
+
+
 @lowers("DecodeImage", extra="image")
 def decode_image(
     contents: Tensor,
@@ -99,7 +118,7 @@ def decode_image(
     expand_animations: bool = True,
 ) -> Tensor:
     """With `expand_animations` the data decides the rank, so the graph cannot be compiled."""
-    if expand_animations and codecs.is_gif(ops.static(scalar("contents", contents))):
+    if expand_animations and codecs.has_frames(ops.static(scalar("contents", contents))):
         return _frames(contents, channels, dtype)
     return _decoded(contents, channels, dtype, first_frame=True)
 

@@ -16,6 +16,7 @@ from opweave.core.variable import Variable, state_variable, write
 from opweave.dtypes import Array, DType
 from opweave.errors import OpweaveError, ShapeError, UnsupportedError
 from opweave.formats.files import open_file
+from opweave.formats.graph import Node
 from opweave.frontends.graph.interpreter import Scope
 from opweave.frontends.graph.registry import lowers
 from opweave.frontends.tensorflow.host import tables
@@ -66,6 +67,11 @@ def _rows(x: Tensor, batch: Shape, element: TensorType) -> Tensor:
     shape = batch + element.shape
     x = ops.conform(x, shape, "The table needs the shape {} here, not {}.", shape, x.type.shape)
     return ops.reshape(x, [dims.product(batch), element.size])
+
+
+def key_of(node: Node) -> tuple[str, str]:
+    """Return a table's key among the resources."""
+    return "table", node.attrs.get("shared_name", b"").decode(errors="replace") or node.name
 
 
 def _variable(scope: Scope, shared_name: str, content: Array) -> Variable:

@@ -1,6 +1,8 @@
 """Moving between encoded strings and code points."""
 
 import codecs
+from collections.abc import Mapping
+from typing import Any
 
 from opweave import dtypes
 from opweave import operations as ops
@@ -20,12 +22,21 @@ def _mark(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error(host.MARK, _mark)
 
 
-def _codec(encoding: str) -> str:
+def _codec_name(encoding: str) -> str:
     try:
-        name = codecs.lookup(encoding).name
+        return codecs.lookup(encoding).name
     except (LookupError, ValueError):
-        name = encoding
-    if name not in host.ENCODINGS:
+        return encoding
+
+
+def _unknown_encodings(attrs: Mapping[str, Any]) -> list[str]:
+    given = [attrs.get(f"{side}_encoding", b"UTF-8") for side in ("input", "output")]
+    names = [each.decode(errors="replace") for each in given if isinstance(each, bytes)]
+    return [f"the encoding {name!r}" for name in names if _codec_name(name) not in host.ENCODINGS]
+
+
+def _codec(encoding: str) -> str:
+    if (name := _codec_name(encoding)) not in host.ENCODINGS:
         raise UnsupportedError(
             f"The encoding {encoding!r} is not one of {', '.join(host.ENCODINGS)}."
         )
@@ -36,6 +47,7 @@ def _codec(encoding: str) -> str:
     "UnicodeDecode",
     "UnicodeDecodeWithOffsets",
     outputs=("row_splits", "char_values", "char_to_byte_starts"),
+    lacks=_unknown_encodings,
 )
 def unicode_decode(
     input: Tensor,
@@ -57,7 +69,7 @@ def unicode_decode(
     return ops.astype(splits, Tsplits), codes, offsets
 
 
-@lowers("UnicodeEncode")
+@lowers("UnicodeEncode", lacks=_unknown_encodings)
 def unicode_encode(
     input_values: Tensor,
     input_splits: Tensor,
@@ -76,7 +88,7 @@ def unicode_encode(
     )[0]
 
 
-@lowers("UnicodeTranscode")
+@lowers("UnicodeTranscode", lacks=_unknown_encodings)
 def unicode_transcode(
     input: Tensor,
     *,

@@ -1,4 +1,4 @@
-"""Variables, both resources and TensorFlow 1's references, and restoring them."""
+"""Variables, both resources and TensorFlow 1's references."""
 
 import functools
 from collections.abc import Callable, Hashable
@@ -11,9 +11,8 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.core.trace import context
 from opweave.core.variable import Variable, write
-from opweave.dtypes import Array, DType
-from opweave.errors import DTypeError, FormatError, OpweaveError, ShapeError, UnsupportedError
-from opweave.formats.checkpoint import Checkpoint
+from opweave.dtypes import DType
+from opweave.errors import DTypeError, OpweaveError, ShapeError
 from opweave.formats.graph import ElementType, Node
 from opweave.frontends.graph.interpreter import Scope
 from opweave.frontends.graph.registry import REGISTRY, Assignable, Ref, Static, lowers
@@ -50,8 +49,8 @@ def _has_value(variable: Variable) -> bool:
 
 def no_value(name: str) -> OpweaveError:
     return OpweaveError(
-        f"The variable {name!r} is never given a value. A GraphDef does not store its variables: "
-        "freeze the graph, or export it as a SavedModel."
+        f"The variable {name!r} is read before it is given a value. If the model is a GraphDef, "
+        "which stores no values, load its .meta file, freeze it, or export a SavedModel."
     )
 
 
@@ -269,60 +268,3 @@ for _suffix, _how in (_ROW_UPDATES | {"Mul": "multiply", "Div": "divide"}).items
     _register_scatter(_suffix, functools.partial(_scatter_rows, how=_how))
 for _suffix in _ROW_UPDATES:
     _register_scatter(f"Nd{_suffix}", functools.partial(_scatter_nd, op=f"TensorScatter{_suffix}"))
-
-
-class _Stored(Tensor):
-    """A tensor that is read from the checkpoint only if something uses it."""
-
-    def __init__(self, read: Callable[[], Array]) -> None:
-        self._read = read
-
-    @functools.cached_property
-    def _array(self) -> Array:  # type: ignore[override]
-        return self._read()
-
-
-@lowers("RestoreV2")
-def restore(
-    prefix: Tensor,
-    tensor_names: Static,
-    shape_and_slices: Static,
-    *,
-    dtypes: tuple[ElementType, ...],
-    scope: Scope,
-) -> list[Tensor]:
-    # The prefix is ignored, so that a graph cannot choose which files are read.
-    checkpoint: Checkpoint | None = scope.resources.get("checkpoint")
-    if checkpoint is None:
-        raise UnsupportedError("A checkpoint can be read only while a SavedModel is loaded.")
-    read = functools.cache(checkpoint.read)  # The parts of a partitioned variable share the whole.
-    entries = zip(tensor_names, shape_and_slices, dtypes, strict=True)
-    return [_Stored(functools.partial(_restored, read, *entry)) for entry in entries]
-
-
-def _restored(read: Callable[[str], Array], name: bytes, part: bytes, dtype: ElementType) -> Array:
-    key = name.decode(errors="surrogateescape")
-    array = read(key)
-    if array.dtype != dtype:
-        raise FormatError(f"The checkpoint's {key!r} is {Tensor(array).type}, not {dtype}.")
-    if isinstance(array.base, np.ndarray):
-        array.base.flags.writeable = False  # Or else the variable would take a copy.
-    if not part:
-        return array
-    shape, index = part_index(part)
-    if shape != array.shape:
-        raise FormatError(f"The checkpoint's {key!r} is {Tensor(array).type}, unlike the graph's.")
-    return array[index]
-
-
-def part_index(part: bytes) -> tuple[tuple[int, ...], tuple[slice, ...]]:
-    """Parse the whole shape of a variable, and then "start,length" or "-" for each axis."""
-    *sizes, extents = part.split()
-    return tuple(map(int, sizes)), tuple(map(_extent, extents.split(b":")))
-
-
-def _extent(text: bytes) -> slice:
-    if text == b"-":
-        return slice(None)
-    start, length = map(int, text.split(b","))
-    return slice(start, start + length)
