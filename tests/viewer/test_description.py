@@ -89,6 +89,13 @@ def test_a_tflite_model_has_shapes_and_kernels(tmp_path):
     assert len(kernel["nodes"]) > 1 and [*dict(kernel["owners"])] == [place]
 
 
+def test_each_of_several_outputs_has_its_type(tmp_path):
+    nodes = placeholder("x", "STRING", [2]), placeholder("at", "STRING", [])
+    path = write(tmp_path, *nodes, node("split", "StringSplit", "x", "at"))
+    split = by_name(describe(ow.load(path), "model", profile=False))["split"]
+    assert split["outputs"] == ["int64[?, 2]", "string[?]", "int64[2]"]
+
+
 def test_a_variant_is_no_string(tmp_path):
     types = {"Tvalues": "type: DT_FLOAT", "Tsplits": "type: DT_INT64", "RAGGED_RANK": "i: 0"}
     path = write(

@@ -12,7 +12,7 @@ from opweave.errors import OpweaveError
 from opweave.formats.graph import Handle, Node
 from opweave.frontends.graph.frames import is_rebuilt
 from opweave.frontends.graph.regions import role
-from opweave.frontends.graph.registry import Ref
+from opweave.frontends.graph.registry import REGISTRY, Ref
 from opweave.frontends.graph.schemas import find_schema
 from opweave.frontends.tensorflow.tensor_list import TensorList
 from opweave.models.definition import Wiring
@@ -65,7 +65,8 @@ class _Watcher:
         self._calls.append(id(node) if id(node) in self._originals else node.name)
         try:
             result = lower(node, inputs)
-            outputs = list(_flat([result]))
+            has_several = node.op in REGISTRY and REGISTRY[node.op].outputs
+            outputs = list(_flat(result if has_several else [result]))
             for value, type in zip(outputs, _declared_types(node), strict=False):
                 if type is Handle.VARIANT:
                     self._variants[id(value)] = value
