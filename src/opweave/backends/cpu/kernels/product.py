@@ -23,6 +23,7 @@ from opweave.primitives.elementwise import ADD
 # An epilogue of more cycles than this is generated once, in a loop, instead of for every sum.
 _MAX_REPEATED_EPILOGUE = 8
 _WIDE_LINE = 24
+_MANY_THREADS = 64
 
 
 def row_limit(space: Shape) -> int:
@@ -67,14 +68,20 @@ class ProductKernel(Kernel):
             self._block = dims.ceil_divide(tiles, dims.ceil_divide(tiles, most))
             self._block = self._block if isinstance(self._tiles, int) else most
         self._blocks = dims.ceil_divide(self._tiles, self._block)
-        self.units = self._blocks * self._panels
+        # A unit is a block by a panel. Where those are too few for a large machine, it is a tile by
+        # a panel, in the same order, and tasks get whole blocks for as long as there are enough.
+        is_coarse = dims.estimate(self._blocks * self._panels) < _MANY_THREADS
+        self.least_units = self._block if is_coarse else 1
+        self.units = self._blocks * self._panels * self.least_units
         self.domain, self.ordered_axes = result.shape, len(self._lines) if self._block == 1 else 0
         self.flops = 2 * result.size * depth * self._product.group
         self.cycles = result.size * (depth + 2 * self.cycles_per_vector) // (2 * self._lanes)
         self.cycles += self._weights.type.size // (2 * self._lanes)  # With few rows, they dominate.
 
     def emit(self, f: Frame, begin: Dim, end: Dim) -> None:
-        b, panels = f.b, self._panels
+        b, panels, parts = f.b, self._panels, self.least_units
+        first_unit, last_unit = begin, end
+        begin, end = begin // parts, dims.ceil_divide(end, parts)
         for block in b.range(begin // panels, dims.ceil_divide(end, panels), self._blocks):
             first = dims.maximum(begin - block * panels, 0)
             last = dims.minimum(end - block * panels, panels)
@@ -85,9 +92,12 @@ class ProductKernel(Kernel):
                 continue
             start = block * self._block
             for panel in b.range(first, last, panels):
-                for number in b.range(
-                    start, dims.minimum(start + self._block, self._tiles), self._tiles
-                ):
+                low, high = start, start + self._block
+                if parts > 1:
+                    shift = start - (block * panels + panel) * parts
+                    low = dims.maximum(low, first_unit + shift)
+                    high = dims.minimum(high, last_unit + shift)
+                for number in b.range(low, dims.minimum(high, self._tiles), self._tiles):
                     for rows in self._rows(f, number):
                         self._tile(f, rows, panel, number - start)
 
