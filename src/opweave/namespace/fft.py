@@ -164,7 +164,7 @@ def fftfreq(n: Any, /, *, d: Any = 1.0, dtype: Any = None, device: Any = None) -
 def rfftfreq(n: Any, /, *, d: Any = 1.0, dtype: Any = None, device: Any = None) -> Tensor:
     """Return the frequency of each bin of `rfft`, for `n` samples that lie `d` apart."""
     n = as_size(n)
-    return _frequencies(ops.iota(*spectrum_sizes((n,))), n, d, dtype, device)
+    return _frequencies(ops.iota(spectrum_sizes((n,))[0]), n, d, dtype, device)
 
 
 def _shifted(x: Tensor, axes: Any, sign: int) -> Tensor:

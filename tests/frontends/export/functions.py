@@ -117,3 +117,15 @@ def on_the_host(x):
         *ow.raw.Unique(ow.round(x[:, 0])),
         *ow.raw.UnicodeDecode(words[:, 0], input_encoding="UTF-8")[:2],
     ]
+
+
+@case([None, 3, 3])
+def extensions(x):
+    definite, la, fft = x @ x.mT + ow.eye(3), ow.linalg, ow.fft
+    return [
+        *(la.inv(definite), la.cholesky(definite), *la.slogdet(definite), la.eigvalsh(definite)),
+        *(la.svdvals(x), la.pinv(definite[:, 1:]), ow.matmul(*la.qr(x, mode="complete"))),
+        ow.grad(lambda y: ow.sum(la.cholesky(y)))(definite),
+        *(fft.fft(x, n=4), fft.ifftn(x), fft.rfft(ow.astype(x, ow.float64), axis=0)),
+        fft.irfftn(fft.rfftn(x, axes=(1, 2)), s=(3, 3), axes=(1, 2), norm="ortho"),
+    ]

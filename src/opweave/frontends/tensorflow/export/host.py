@@ -97,7 +97,35 @@ def _true_places(emit: Emitter, node: Any, mask: Output) -> Output:
     return emit.op("Transpose", emit.op("Where", mask), [1, 0])
 
 
+def _solver(op: str, emit: Emitter, node: Any, *operands: Output, **options: Any) -> list[Output]:
+    if not options.pop("hermitian", True):
+        raise no_equivalent(node)
+    attrs = {"full_matrices" if key == "full" else key: value for key, value in options.items()}
+    return list(outputs_of(emit.op.add(op, *operands, **attrs)))[: len(node.outputs)]
+
+
+def _fourier(
+    emit: Emitter, node: Any, x: Output, *, transform: str, lengths: Any, dtype: Any, shape: Any
+) -> Output:
+    if len(lengths) > 3:
+        raise no_equivalent(node)
+    op = transform.removesuffix("n").upper() + (f"{len(lengths)}D" if len(lengths) > 1 else "")
+    if "RFFT" not in op:
+        return emit.op(op, x)
+    result = {"Treal" if op.startswith("I") else "Tcomplex": dtype}
+    return emit.op(op, x, emit.cast(emit.sizes(lengths), dtypes.int32), **result)
+
+
 _BY_FUNCTION: dict[str, Rule] = {
+    "primitives.numerics.solve": functools.partial(_solver, "MatrixSolve"),
+    "primitives.numerics.substitute": functools.partial(_solver, "MatrixTriangularSolve"),
+    "primitives.numerics.cholesky": functools.partial(_solver, "Cholesky"),
+    "primitives.numerics.log_determinant": functools.partial(_solver, "LogMatrixDeterminant"),
+    "primitives.numerics.qr": functools.partial(_solver, "Qr"),
+    "primitives.numerics.svd": functools.partial(_solver, "Svd"),
+    "primitives.numerics.singular_values": functools.partial(_solver, "Svd", compute_uv=False),
+    "primitives.numerics.eigenpairs": functools.partial(_solver, "SelfAdjointEigV2"),
+    "primitives.numerics.fourier": _fourier,
     "operations.philox.state_of_seed": _state,
     "operations.philox.uniform": functools.partial(_draw, "RandomUniform"),
     "operations.philox.normal": functools.partial(_draw, "RandomNormal"),
