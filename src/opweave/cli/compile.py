@@ -1,5 +1,6 @@
 """`opweave compile`."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Annotated, Any
@@ -65,7 +66,13 @@ def compile(
     if library:
         from opweave.compiled.library.source import write_library
 
-        write_library(Signature.of(model, examples), output, name, target, system)
+        def can_cut(inputs: list[str], outputs: list[str]) -> bool:
+            with contextlib.suppress(OpweaveError):
+                ow.load(path, signature=signature, inputs=inputs, outputs=outputs, **choices)
+                return True
+            return False
+
+        write_library(Signature.of(model, examples), output, name, target, system, can_cut)
         report(f"Wrote {name}.h and its library to '{output}'.")
         return
     signatures = [Signature.of(model, examples)]

@@ -66,7 +66,8 @@ class CompiledFile:
             raise OpweaveError(f"'{self.name}' has no signature {name!r}.{hint}")
         interface = self.container.document(self._root["signatures"][name])
         variants = self._root["targets"][self.target]["programs"][name]
-        return Model(CompiledInstance(self, interface, variants, state), self.signatures)
+        instance: Any = CompiledInstance(self, interface, variants, state)
+        return Model(instance, self.signatures)
 
 
 class CompiledInstance(Selector):

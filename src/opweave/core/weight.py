@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from opweave.core.tensor import Data
-    from opweave.dtypes import Array
+    from opweave.dtypes import Array, DType
 
 # Names are stored in the compile cache, so one that stands for no content must never recur.
 _PROCESS = os.urandom(8)
@@ -31,7 +31,7 @@ class Weight:
         self._data: Data | None = data
         self._name: bytes | None = None
         self._may_drop = self.is_loaded = False
-        self.type = data.dtype, data.shape
+        self.type: tuple[DType, tuple[Any, ...]] = data.dtype, data.shape
 
     @property
     def data(self) -> Data:

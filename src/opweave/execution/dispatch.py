@@ -163,7 +163,8 @@ class Dispatcher(Selector):
         options, cache = replace(self.options, device=device), self._cache
         if options.backend != "native" or options.profile or device != HOST:
             cache = None
-        if (program := cache and cache.get(arguments, options, self.state_lock)) is None:
+        program = cache.get(arguments, options, self.state_lock) if cache else None
+        if program is None:
             with progress.shown("compiling"):
                 tracing = trace_to_compile(self._function, arguments)
                 program = compile_program(tracing, options, self.state_lock)

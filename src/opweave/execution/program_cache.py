@@ -78,7 +78,7 @@ class ProgramCache:
         prepared = {entry.key.hex(): array for entry, array in pairs if entry.same_as is None}
         if sum(array.nbytes for array in prepared.values()) > cache.MAX_BYTES // 2:
             return
-        entry = {
+        entry: dict[str, Any] = {
             "program": stored.to_document(program),
             "variables": [indices[variable] for variable in program.variables],
             "names": [source.name for source in sources],

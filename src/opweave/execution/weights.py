@@ -153,7 +153,8 @@ def spill_sources(sources: Sequence[Weight], prepared: Sequence[Array]) -> None:
         file.flush()
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         for (weight, array), start in zip(unused.items(), starts, strict=True):
-            weight.drop(functools.partial(np.ndarray, array.shape, array.dtype, mapped, start))
+            spilled = np.frombuffer(mapped, array.dtype, array.size, start).reshape(array.shape)
+            weight.drop(spilled.view)
 
 
 def _bytes_of(array: Array) -> memoryview:

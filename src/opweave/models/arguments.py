@@ -129,7 +129,7 @@ def _spread(name: str, value: Any, ports: Mapping[str, Port]) -> list[tuple[str,
 
 def convert(value: Any, dtype: DType | None) -> Part:
     """Return a value with the given element type. Only the rounding of floats may change it."""
-    if type(value) is np.ndarray and value.dtype is dtype and not value.dtype.hasobject:
+    if type(value) is np.ndarray and not value.dtype.hasobject and value.dtype is dtype:
         return value
     if isinstance(value, Variable):
         value = value.read()

@@ -202,7 +202,7 @@ class Instance:
         """Return one with these changes to its options, and a copy of its present state."""
         options = dataclasses.replace(self.options, **changes)
         with self.dispatch.state_lock:
-            names = {"signature": self.signature, "identity": self._identity}
+            names: dict[str, Any] = {"signature": self.signature, "identity": self._identity}
             return Instance(self.definition, options, dict(self.resources), **names)
 
     def twin(self, **changes: Any) -> "Instance":

@@ -39,7 +39,7 @@ _gates: dict[bytes, "Gate"] = {}
 class Guard(ctypes.c_int64):
     """A word that native code reads: 1 for as long as the weights of a link are current."""
 
-    __hash__ = object.__hash__  # type: ignore[assignment]
+    __hash__ = object.__hash__
 
 
 class Gate:

@@ -4,7 +4,7 @@ import re
 import shutil
 import string
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -39,6 +39,7 @@ def write_library(
     name: str,
     target: str | Iterable[str] | None,
     system: str | None,
+    can_cut: host_ops.CanCut = lambda feeds, fetches: True,
 ) -> None:
     """Put `name`.h and the library into a folder, whose other files stay."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or name == "ow":
@@ -50,7 +51,7 @@ def write_library(
     with tempfile.TemporaryDirectory() as scratch, collector.paused():
         work = Path(scratch)
         with (work / "weights.bin").open("wb") as weights:
-            files = _Library(signature, name, work, weights).write(targets)
+            files = _Library(signature, name, work, weights, can_cut).write(targets)
         with progress.shown("linking"):
             library = linking.link(toolchain, work, files, name, targets[0])
         for made in library, work / f"{name}.h":
@@ -59,7 +60,15 @@ def write_library(
 
 
 class _Library:
-    def __init__(self, signature: Signature, name: str, folder: Path, weights: IO[bytes]) -> None:
+    def __init__(
+        self,
+        signature: Signature,
+        name: str,
+        folder: Path,
+        weights: IO[bytes],
+        can_cut: host_ops.CanCut,
+    ) -> None:
+        self._can_cut = can_cut
         self._signature, self._name, self._folder, self._weights = signature, name, folder, weights
         self._state = {v: n for n, v in enumerate(changing_variables(signature.variants))}
         self._offsets: dict[bytes, int] = {}
@@ -124,7 +133,7 @@ class _Library:
         assembly = Assembly(run, target_of(target.machine), False, library_prefix=f"{name}_")
         graph = assembly.graph
         if on_host := [node for node in graph.walk() if not isinstance(node.operation, HOST_STEPS)]:
-            raise host_ops.refusal(signature.instance, variant.arguments, on_host)
+            raise host_ops.refusal(signature.instance, variant.arguments, on_host, self._can_cut)
         _check_fits_c(variant, [variables[index].type for index in roles.written])
         weights = Preparation(prepare)([variables[index]._weight for index in roles.weights])
         offsets = dict(zip(run.captures, map(self._store, weights), strict=True))
@@ -172,7 +181,9 @@ def _check_fits_c(variant: Variant, state_types: Sequence[object]) -> None:
         raise UnsupportedError("A library cannot hold a variable that changes its shape.")
 
 
-def _parts(ports: dict[str, Port], specs: dict[str, TensorSpec]) -> list[tuple[str, TensorSpec]]:
+def _parts(
+    ports: Mapping[str, Port], specs: Mapping[str, TensorSpec]
+) -> list[tuple[str, TensorSpec]]:
     return [
         (part_name, specs.get(part_name, part))
         for name, port in ports.items()
