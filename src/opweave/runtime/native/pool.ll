@@ -438,7 +438,16 @@ check_time:
   %now = call i64 @ow_clock()
   %idle_for = sub i64 %now, %idle_since
   %spin_expired = icmp sgt i64 %idle_for, 500000
-  br i1 %spin_expired, label %sleep, label %spin
+  br i1 %spin_expired, label %sleep, label %check_gap
+
+check_gap:
+  ; Gaps between kernels are shorter than this, so the caller may be waiting for this very core.
+  %long_gap = icmp sgt i64 %idle_for, 50000
+  br i1 %long_gap, label %yield, label %spin
+
+yield:
+  call i32 @sched_yield()
+  br label %spin
 
 sleep:
   call void @announce_sleep(ptr %slot)
