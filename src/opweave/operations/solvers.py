@@ -100,12 +100,17 @@ def cholesky(x: Tensor) -> Tensor:
 
 def _cholesky_gradient(grads: _Tensors, results: _Tensors, operands: _Tensors) -> _Tensors:
     """As in TensorFlow, it is the symmetric one, although only one triangle is read."""
-    (factor,), places = results, ops.iota(results[0].type.shape[-1])
+    (factor,) = results
     ops.expect_kind("The gradient of a Cholesky factor", factor, "f")
-    middle = factor.mT @ grads[0]
-    middle = ops.where(places[:, None] > places, middle, middle * identity_like(middle) / 2)
+    middle = _lower_half(factor.mT @ grads[0])
     inverted = triangular_solve(factor, identity_like(factor), lower=True)
     return [_symmetric(inverted.mT @ middle @ inverted)]
+
+
+def _lower_half(x: Tensor) -> Tensor:
+    """Return what lies below the diagonal, and half of the diagonal."""
+    places = ops.iota(x.type.shape[-1])
+    return ops.where(places[:, None] > places, x, ops.where(places[:, None] == places, x / 2, 0))
 
 
 def _symmetric(x: Tensor) -> Tensor:
@@ -168,10 +173,11 @@ def eigenpairs(x: Tensor, *, hermitian: bool) -> _Tensors:
 def _eigenpairs_gradient(
     grads: _Tensors, results: _Tensors, operands: _Tensors, *, hermitian: bool
 ) -> _Tensors:
-    """The symmetric one. Vectors of equal values are not unique, and their turning is left out."""
+    """As in TensorFlow, all of it goes to the lower triangle, which is the one that is read."""
     values, vectors = results
     ops.expect_kind("The gradient of eigenvalues", vectors, "f")
     gaps = values[..., None, :] - values[..., None]
+    # Vectors of equal values are not unique, so their turning is left out.
     turns = ops.where(gaps == 0, 0, (vectors.mT @ grads[1]) / ops.where(gaps == 0, 1, gaps))
     middle = turns + identity_like(vectors) * grads[0][..., None]
-    return [_symmetric(vectors @ middle @ vectors.mT)]
+    return [_lower_half(2 * _symmetric(vectors @ middle @ vectors.mT))]
