@@ -10,7 +10,6 @@ import opweave as ow
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.backends.cpu.arithmetic import RULES
-from opweave.backends.cpu.primitives import GELU
 from opweave.primitives import elementwise
 
 RANDOM = np.random.default_rng(0)
@@ -51,9 +50,7 @@ def kinds(kernels):
 @pytest.mark.parametrize("name", NUMBERS)
 def test_every_elementwise_primitive_at_the_edges(name):
     dtype = np.dtype(name)
-    chosen = [
-        p for p in RULES if dtypes.kind(dtype) in p.kinds and p not in (elementwise.SELECT, GELU)
-    ]
+    chosen = [p for p in RULES if dtypes.kind(dtype) in p.kinds and p != elementwise.SELECT]
 
     def apply_all(x, y):
         unary = [p for p in chosen if p.name in UNARY or getattr(p.function, "nin", 2) == 1]
@@ -99,8 +96,8 @@ def test_float32_functions_are_accurate(name, low, high, ulps):
 def test_gelu_is_accurate_and_keeps_its_limits():
     x = np.linspace(-12, 12, 20_001, dtype=np.float32)
     want = ops.gelu(ow.Tensor(x.astype(np.float64))).numpy()
-    np.testing.assert_allclose(ow.function(ops.gelu)(x), want, 1e-6, 1e-7)
-    np.testing.assert_allclose(ow.function(ops.gelu)(x)[x > -6], want[x > -6], 3e-4)
+    np.testing.assert_allclose(ow.function(ops.gelu)(x), want, 1e-6, 1e-6)
+    np.testing.assert_allclose(ow.function(ops.gelu, strict=True)(x), want, 1e-4)
     ends = np.float32([-1e30, -20, 0, 20, np.inf, np.nan])
     np.testing.assert_array_equal(ow.function(ops.gelu)(ends), np.maximum(ends, 0))
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from opweave import config, dtypes
 from opweave.backends.cpu.assembly import Assembly
-from opweave.backends.cpu.composites import fuse_attention, gelu_in_one_step
+from opweave.backends.cpu.composites import fuse_attention, gelu_by_erf
 from opweave.backends.cpu.packing import packing_rules
 from opweave.backends.cpu.script import CpuScriptWriter
 from opweave.backends.cpu.splitting import split_long_reduction
@@ -25,7 +25,7 @@ def optimise(
     storage = dtypes.dtype_of(quantize) if quantize else None
     rules = [*packing_rules(target, strict, storage), split_long_reduction, *VIEW_RULES]
     graph = fuse_attention(simplify(graph, strict), target)
-    return expand_composites(graph, rules if strict else [*rules, gelu_in_one_step])
+    return expand_composites(graph, rules if strict else [*rules, gelu_by_erf])
 
 
 def compile(

@@ -7,7 +7,6 @@ from typing import cast
 from opweave import dtypes
 from opweave.backends.cpu import transcendental
 from opweave.backends.cpu.builder import Builder, Mutable
-from opweave.backends.cpu.primitives import GELU
 from opweave.backends.cpu.vectors import Vec, aligned
 from opweave.primitives import elementwise as p
 
@@ -98,7 +97,6 @@ RULES: dict[p.Elementwise, Callable[..., Vec]] = {
     p.ERF: _from_library("erf", transcendental.erf),
     p.ERFC: _from_library("erfc", transcendental.erfc),
     p.SIGMOID: _sigmoid,
-    GELU: transcendental.gelu,
     p.SIN: _from_library("sin", transcendental.sin),
     p.COS: _from_library("cos", transcendental.cos),
     **{each: _from_library(each.name) for each in (p.TAN, p.SINH, p.COSH)},

@@ -1,12 +1,13 @@
 """Replacing composites by kernels of this back end. The others are expanded."""
 
+import math
 from dataclasses import dataclass, replace
 
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.backends.cpu.arithmetic import RULES
 from opweave.backends.cpu.kernels.attention import ROW_KEYS, TILED_KEYS, query_block, query_panel
-from opweave.backends.cpu.primitives import GELU, RowAttention, Stored, TiledAttention
+from opweave.backends.cpu.primitives import RowAttention, Stored, TiledAttention
 from opweave.backends.cpu.target import Target
 from opweave.core.tensor import Call, Tensor, producer
 from opweave.ir import dims
@@ -32,8 +33,11 @@ _MONOTONIC |= {p.SELECT, p.TANH}
 
 
 @rule(Gelu)
-def gelu_in_one_step(gelu: Gelu, x: Tensor) -> Tensor | None:
-    return None if gelu.approximate or x.dtype != dtypes.float32 else GELU(x)
+def gelu_by_erf(gelu: Gelu, x: Tensor) -> Tensor | None:
+    """erf takes half the time of erfc. Far below 0, the result is then right to 1e-6 absolutely."""
+    if gelu.approximate or x.dtype != dtypes.float32:
+        return None
+    return 0.5 * x * (1 + ops.erf(x * math.sqrt(0.5)))
 
 
 def fuse_attention(graph: Graph, target: Target) -> Graph:

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 from opweave import dtypes
 from opweave.core.primitive import Primitive
-from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.ir.dims import Dim
 from opweave.ir.types import TensorType
-from opweave.operations.composites import Formula, Gelu
-from opweave.primitives.elementwise import Elementwise, broadcast_shape
+from opweave.operations.composites import Formula
+from opweave.primitives.elementwise import broadcast_shape
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,3 @@ class RowAttention(_Attention):
 @dataclass(frozen=True)
 class TiledAttention(_Attention):
     """Panels of queries at a time. The formulas' operands are [*batch, keys, padded queries]."""
-
-
-# The composite as one step, whose vector form is shorter than those of its parts together.
-GELU = Elementwise("gelu", lambda x: Gelu(approximate=False)(Tensor(x)).numpy(), "f")

@@ -36,11 +36,6 @@ _ERFC = (
 )
 # (2^r - 1) / r for |r| <= 1/2.
 _EXP2 = (0.693146979, 0.240222424, 0.055507323, 0.00967150005, 0.00132651201)
-# log2(erfc(x / sqrt(2)) / 2) for x up to 14, weighted toward 0, where its power of two matters.
-_LOG2_TAIL = (
-    *(-0.99999956, -1.15112371, -0.459080358, -0.0528269582, 0.00747321021, -0.000402338344),
-    *(-9.72702334e-05, 2.65864163e-05, -2.92679499e-06, 1.57203771e-07, -3.33348349e-09),
-)
 # (sin(r) / r - 1) / r^2 and (cos(r) - 1) / r^2 in r^2, for |r| <= pi / 4.
 _SIN = (-0.166666543, 0.00833213426, -0.00019511132)
 _COS = (-0.499999997, 0.0416666209, -0.00138866835, 2.43826758e-05)
@@ -68,15 +63,8 @@ def exp_of_negative(x: Vec) -> Vec:
     """exp(x) for the weights of a softmax: x is at most 0, and the least results are 0."""
     shifted = x.times_plus(1 / math.log(2), _ROUNDER)
     rest = x.times_plus(1 / math.log(2), x.like(_ROUNDER) - shifted)
-    return (x < LEAST_EXPONENT).select(0.0, _exp2(shifted, rest))
-
-
-def gelu(x: Vec) -> Vec:
-    """max(x, 0) less |x| times the normal distribution's tail beyond |x|."""
-    size = x.intrinsic("fabs").minimum(14.0)
-    exponent = _polynomial(size, _LOG2_TAIL).maximum(-127.0)  # That power of two comes out as 0.
-    shifted = exponent + _ROUNDER
-    return (-size).times_plus(_exp2(shifted, exponent - (shifted - _ROUNDER)), x.maximum(0.0))
+    scale = _power_of_two(shifted.bitcast(dtypes.int32))
+    return (x < LEAST_EXPONENT).select(0.0, rest.times_plus(_polynomial(rest, _EXP2), 1.0) * scale)
 
 
 def sin(x: Vec) -> Vec:
@@ -163,11 +151,6 @@ def _reduced(x: Vec) -> tuple[Vec, Vec]:
 
 def _exp_less_one(r: Vec) -> Vec:
     return (r * r).times_plus(_polynomial(r, _EXP), r)
-
-
-def _exp2(shifted: Vec, r: Vec) -> Vec:
-    """Return 2^(n + r), given n + _ROUNDER."""
-    return r.times_plus(_polynomial(r, _EXP2), 1.0) * _power_of_two(shifted.bitcast(dtypes.int32))
 
 
 def _power_of_two(n: Vec) -> Vec:

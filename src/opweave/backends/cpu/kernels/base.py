@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from opweave.backends.cpu.builder import Builder
 from opweave.backends.cpu.kernels.frame import Frame, Index
 from opweave.backends.cpu.plan import Job, Plan
-from opweave.backends.cpu.primitives import GELU
 from opweave.backends.cpu.target import Target
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
@@ -13,7 +12,7 @@ from opweave.primitives import elementwise as p
 
 # Rough cycles for a vector; other primitives count as 1.
 _CYCLES = {p.DIVIDE: 4, p.SQRT: 6} | dict.fromkeys((p.EXP, p.TANH, p.SIGMOID, p.ERF), 8)
-_CYCLES |= dict.fromkeys((p.LOG, p.LOG1P, p.EXPM1, p.ERFC, p.SIN, p.COS, GELU), 16)
+_CYCLES |= dict.fromkeys((p.LOG, p.LOG1P, p.EXPM1, p.ERFC, p.SIN, p.COS), 16)
 _CYCLES |= dict.fromkeys((p.POW, p.TAN, p.ATAN, p.ATAN2, p.FMOD), 200)
 
 
