@@ -61,6 +61,8 @@ class Variable(Operand):
 
     name: str
     trainable: bool
+    # What an optimiser applies to the value after each step: a Keras weight's constraint.
+    _constraint: Callable[[Tensor], Tensor] | None = None
     _weight: Weight = _Awaited()  # type: ignore[assignment]
     # The guards of the programs that have prepared its present value.
     _watchers: weakref.WeakSet[Any] | None = None

@@ -51,6 +51,8 @@ class Optimizer:
                     hint = suggest(str(name), variables)
                     raise OpweaveError(f"There is no Variable for the gradient {name!r}.{hint}")
                 self._update_one(variable, _fitted(name, gradient, variable), rate, steps + 1)
+                if variable._constraint:
+                    write(variable, variable._constraint(variable.read()))
             write(self.steps, steps + 1)
 
     def state(self, variables: Mapping[str, Variable]) -> dict[str, Variable]:

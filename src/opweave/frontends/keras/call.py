@@ -63,7 +63,8 @@ class Run:
 class Call:
     """What a layer may know beyond its arguments and options.
 
-    `mask` is that of its first argument, nested as that is. `masks` has all, by `id` of the tensor.
+    `mask` is given by keyword, or else is that of the first argument, nested as that is. `masks`
+    has those of all the arguments, by the `id` of the tensor.
     """
 
     layer: Layer
@@ -71,6 +72,7 @@ class Call:
     training: bool
     mask: Any = None
     masks: dict[int, Tensor | None] = field(default_factory=dict)
+    is_mask_given: bool = False
 
     @property
     def dtype(self) -> DType:
@@ -79,7 +81,9 @@ class Call:
     @functools.cached_property
     def weights(self) -> dict[str, Tensor]:
         weights, entry = self.run.weights(self.layer), entry_of(self.layer)
-        return mapped(self._autocast, weights) if entry and entry.autocast else weights
+        if entry and not entry.autocast:
+            return weights
+        return {name: self._autocast(weight) for name, weight in weights.items()}
 
     def weight(self, name: str, *shape: Dim | None) -> Tensor:
         """Return a weight, which must have this shape if one is given. None is any size."""
@@ -123,7 +127,7 @@ class Call:
             self.training = bool(training)
         given = kwargs.pop("mask", None) if not self.layer.is_op else None
         if any(mask is not None for mask in leaves(given)):
-            self.mask = given
+            self.mask, self.is_mask_given = given, True
         elif args and not self.layer.is_op:
             self.mask = mapped(lambda x: self.masks.get(id(x)), args[0])
         entry = entry_of(self.layer)
@@ -161,9 +165,12 @@ class Call:
 
     def _apply_custom(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         function = self.layer.custom.function
-        weights = [self._autocast(weight) for weight in self.weights.values()]
         options = {**self.layer.options, **kwargs}
-        special = {"weights": weights, "mask": self.mask, "training": self.training}
+        special = {
+            "weights": [*self.weights.values()],
+            "mask": self.mask,
+            "training": self.training,
+        }
         spec = inspect.getfullargspec(function)
         named = {*spec.kwonlyargs, *spec.args[len(args) :]}
         chosen = {key: value for key, value in (options | special).items() if key in named}

@@ -11,7 +11,13 @@ from opweave.errors import FormatError
 from opweave.frontends.keras import versions
 from opweave.frontends.keras.custom import registered_layers
 from opweave.frontends.keras.records import Arguments, Body, Layer, Reference
-from opweave.frontends.keras.registry import ACTIVATION_OPTIONS, ACTIVATIONS, NEEDS_CODE, entry_of
+from opweave.frontends.keras.registry import (
+    ACTIVATION_OPTIONS,
+    ACTIVATIONS,
+    NEEDS_CODE,
+    OPS,
+    entry_of,
+)
 from opweave.frontends.keras.wiring import as_dtype, decoded, functional_body
 
 _KERAS_MODULE = re.compile(r"(tf_)?keras(_core)?(\.|$)|tensorflow\.")
@@ -33,6 +39,7 @@ _LOOP_OPTIONS = (
     "time_major",
     "zero_output_for_mask",
     "passes_mask",
+    "masks_with_state",
 )
 _FUSED_CELLS = re.compile(r"LSTM|GRU|SimpleRNN|ConvLSTM\dD")
 
@@ -89,6 +96,8 @@ class _Parser:
         if is_keras and layer.kind in ("Sequential", "Functional", "Model", "Pipeline"):
             return self._model(layer, config, entry, depth)
         layer.is_op = bool(_OP_MODULE.match(module))
+        if "module" not in entry and self._writer.major > 2:  # Then only a layer says this.
+            layer.is_op = layer.kind in OPS and "trainable" not in config
         if layer.kind in ("TFOpLambda", "SlicingOpLambda"):
             layer.kind, layer.is_op = f"tf.{config['function'].removeprefix('compat.v1.')}", True
             config = {}
@@ -101,7 +110,7 @@ class _Parser:
         if not (is_keras and self._built_in(layer, names, depth)):
             supplied = (registered_layers().get(name) for name in (layer.name, *names, layer.kind))
             layer.custom = next(filter(None, supplied), None)
-            layer.options = decoded(config)
+            layer.options, layer.children, layer.convert = decoded(config), {}, None
             if layer.class_name == "Lambda":
                 layer.options = layer.options.get("arguments") or {}
             layer.problems = [] if layer.custom else [NEEDS_CODE]

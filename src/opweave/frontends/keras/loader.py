@@ -12,7 +12,7 @@ from opweave import dtypes
 from opweave.config import MAX_RANK
 from opweave.core.primitive import context
 from opweave.core.tensor import Tensor
-from opweave.core.variable import Variable, state_variable
+from opweave.core.variable import state_variable
 from opweave.errors import (
     FormatError,
     NotStaticError,
@@ -162,11 +162,12 @@ class File(ModelFile):
     def _resources(self, nodes: Iterable[Node]) -> Resources:
         resources = {RANDOM_STEP: state_variable(Tensor(np.zeros((), np.int64)), RANDOM_STEP)}
         for path in _weight_paths(nodes):
-            array, (name, trainable) = self._file.weights.arrays[path], self._stored[path]
+            array, stored = self._file.weights.arrays[path], self._stored[path]
             if array.dtype == object:
-                raise FormatError(f"The weight {name!r} holds text, not numbers.")
-            variable: Variable = state_variable(Tensor(array), name)
-            variable.trainable = trainable and dtypes.kind(array.dtype) == "f"
+                raise FormatError(f"The weight {stored.name!r} holds text, not numbers.")
+            variable = state_variable(Tensor(array), stored.name)
+            variable.trainable = stored.trainable and dtypes.kind(array.dtype) == "f"
+            variable._constraint = stored.constraint
             resources[path] = variable
         return resources
 

@@ -21,6 +21,7 @@ DataFormat: TypeAlias = Literal["channels_last", "channels_first"]
 # Whether a layer has a weight: always, if an option is on, or if a function of the options says so.
 Presence: TypeAlias = bool | str | Callable[[dict[str, Any]], Any]
 
+EPSILON = 1e-7  # keras.backend.epsilon()
 NEEDS_CODE = "it needs Python code, which is never run from a file"
 ACTIVATION_OPTIONS = ("activation", "recurrent_activation")
 KERNEL_AND_BIAS: Mapping[str, Presence] = {"kernel": True, "bias": "use_bias"}

@@ -57,6 +57,7 @@ _CLASSES = {
     "SyncBatchNormalization": "BatchNormalization",
     "BatchNormalizationV1": "BatchNormalization",
     "BatchNormalizationV2": "BatchNormalization",
+    "Custom>CustomScaleLayer": "CustomScaleLayer",
     "UnifiedLSTM": "LSTM",
     "UnifiedGRU": "GRU",
     **{f"Convolution{rank}D": f"Conv{rank}D" for rank in (1, 2, 3)},
@@ -106,6 +107,8 @@ def upgrade(layer: Layer, writer: Writer) -> None:
         options["passes_mask"] = False
     if writer.major < 3:
         _from_keras_2(layer)
+    elif _OVER_STEPS.fullmatch(kind) and kind != "TimeDistributed":
+        options["masks_with_state"] = False  # A call with two tensors gets no mask unasked.
     elif kind == "MultiHeadAttention":
         options["takes_masks_away"] = writer.version >= (3, 8)
     if kind == "Bidirectional":

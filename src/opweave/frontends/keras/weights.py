@@ -2,12 +2,15 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
+from opweave.core.tensor import Tensor
 from opweave.errors import FormatError
 from opweave.formats.keras import KerasFile
-from opweave.frontends.keras import versions
+from opweave.frontends.keras import penalties, versions
 from opweave.frontends.keras.records import Layer
 from opweave.frontends.keras.registry import entry_of
 
@@ -25,6 +28,7 @@ class Stored(NamedTuple):
 
     name: str
     trainable: bool
+    constraint: Callable[[Tensor], Tensor] | None
 
 
 def bind_weights(model: Layer, file: KerasFile, writer: versions.Writer) -> None:
@@ -51,7 +55,8 @@ def name_variables(model: Layer) -> dict[str, Stored]:
             name = prefix + weight
             unique = f"{name}#{counts[name] + 1}" if counts[name] else name
             counts[name] += 1
-            found[path] = Stored(unique, trainable and not _is_statistic(weight))
+            learns = trainable and not _is_statistic(weight)
+            found[path] = Stored(unique, learns, penalties.constraint(layer, weight))
         for child in layer.children.values():
             if child not in seen:
                 visit(child, f"{prefix}{child.name}/" if child.name else prefix, trainable)
@@ -71,7 +76,7 @@ def _declared(layer: Layer) -> list[str]:
 
 def _is_opaque(layer: Layer) -> bool:
     """Tell whether only the file can say which weights it has."""
-    is_unknown = entry_of(layer) is None or bool(layer.problems) or layer.kind in _LOOKUPS
+    is_unknown = entry_of(layer) is None or bool(layer.problems)
     return is_unknown and not layer.body
 
 
@@ -80,14 +85,6 @@ def _mismatch(layer: Layer, wanted: int, found: int) -> FormatError:
         f"The {layer.class_name} layer {layer.name!r} has {wanted} weights, but the file holds "
         f"{found} for it. They are damaged, or those of another model."
     )
-
-
-def _with_vocabulary(layer: Layer, tokens: Sequence[object] | None, idf: object) -> None:
-    options = layer.options
-    if tokens is not None and not isinstance(options.get("vocabulary"), list):
-        options["vocabulary"] = tokens
-    if idf is not None:
-        options["idf_weights"] = idf
 
 
 class _ByOrder:
@@ -137,12 +134,6 @@ class _ByOrder:
             } or layer.weights
 
     def _bind_opaque(self, layer: Layer, paths: list[str]) -> None:
-        if layer.kind in _LOOKUPS and not layer.custom:
-            arrays = [self._file.weights.arrays[path] for path in paths]
-            tokens = [array.tolist() for array in arrays if array.dtype.kind in "Oi" and array.ndim]
-            idf = [array for array in arrays if array.dtype.kind == "f"]
-            _with_vocabulary(layer, next(iter(tokens), None), next(iter(idf), None))
-            return
         for path in paths:
             name = re.sub(r":\d+$", "", path).rpartition(f"/{layer.name}/")[2]
             layer.weights[name if name not in layer.weights else f"{name}#{len(layer.weights)}"] = (
@@ -255,7 +246,10 @@ class _ByPlace:
         }
         text = self._file.members.get(members.get(f"assets/{place}vocabulary.txt", ""))
         idf = self._file.weights.arrays.get(self._paths.get(f"{place}vars/idf_weights", ""))
-        _with_vocabulary(layer, text and re.split(rb"\r?\n", text.rstrip(b"\r\n")), idf)
+        if text and not isinstance(layer.options.get("vocabulary"), list | np.ndarray):
+            layer.options["vocabulary"] = re.split(rb"\r?\n", text.rstrip(b"\r\n"))
+        if idf is not None:
+            layer.options["idf_weights"] = idf
 
 
 def _rank(path: str) -> list[tuple[bool, int, str]]:

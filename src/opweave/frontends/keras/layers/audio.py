@@ -11,8 +11,7 @@ from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.frontends.keras.call import Call
 from opweave.frontends.keras.layers.convolution import convolve
-from opweave.frontends.keras.layers.normalization import EPSILON
-from opweave.frontends.keras.registry import DataFormat, layer, tensorflow_op
+from opweave.frontends.keras.registry import EPSILON, DataFormat, layer, tensorflow_op
 
 _WINDOW_OFFSETS = {"hann": 0.5, "hamming": 0.54}
 

@@ -11,9 +11,9 @@ from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import DType
-from opweave.frontends.keras.layers.normalization import EPSILON, unit_length
+from opweave.frontends.keras.layers.normalization import unit_length
 from opweave.frontends.keras.records import mapped
-from opweave.frontends.keras.registry import op, tensorflow_op
+from opweave.frontends.keras.registry import EPSILON, op, tensorflow_op
 from opweave.frontends.keras.wiring import as_dtype
 from opweave.namespace import (
     creation,
@@ -46,7 +46,8 @@ def _order(dtype: DType) -> tuple[int, int]:
 
 def floats(x: Any) -> Tensor:
     x = ops.asarray(x)
-    return x if dtypes.kind(x.dtype) in "fc" else ops.astype(x, dtypes.float32)
+    wanted = dtypes.float64 if x.dtype == dtypes.int64 else dtypes.float32
+    return x if dtypes.kind(x.dtype) in "fc" else ops.astype(x, wanted)
 
 
 def sizes(nest: Any) -> Any:
@@ -103,9 +104,7 @@ op("Erf tf.math.erf")(lambda x: ops.erf(floats(x)))
 op("Erfc tf.math.erfc")(lambda x: ops.erfc(floats(x)))
 op("Copy tf.identity")(lambda x: x)
 op("StopGradient tf.stop_gradient")(lambda x: ops.stop_gradient(x))
-op("Divide TrueDivide tf.math.truediv tf.math.divide")(
-    lambda x, y: ops.divide(*map(floats, alike(x, y)))
-)
+op("Divide TrueDivide")(lambda x, y: ops.divide(*map(floats, alike(x, y))))
 op("DivideNoNan tf.math.divide_no_nan")(lambda x, y: tensorflow_op("DivNoNan", *alike(x, y)))
 op("Matmul")(lambda x, y: ops.matmul(*alike(x, y)))
 op("Cast ConvertToTensor tf.cast tf.convert_to_tensor")(
@@ -121,6 +120,12 @@ op("OnesLike tf.ones_like")(lambda x, dtype=None: _cast(creation.ones_like(x), d
 op("ZerosLike tf.zeros_like")(lambda x, dtype=None: _cast(creation.zeros_like(x), dtype))
 op("Tril")(lambda x, k=0: creation.tril(x, k=k))
 op("Triu")(lambda x, k=0: creation.triu(x, k=k))
+
+
+@op("tf.math.truediv tf.math.divide")
+def true_divide(x: Any, y: Any) -> Tensor:
+    pair = (ops.astype(n, dtypes.int64) if n.dtype == dtypes.int32 else n for n in alike(x, y))
+    return ops.divide(*map(floats, pair))
 
 
 @op("Where tf.where")

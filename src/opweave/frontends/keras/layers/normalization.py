@@ -8,11 +8,10 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.errors import UnsupportedError
 from opweave.frontends.keras.call import Call
-from opweave.frontends.keras.registry import Masked, layer
+from opweave.frontends.keras.registry import EPSILON, Masked, layer
 from opweave.ir import dims
 from opweave.namespace import nn
 
-EPSILON = 1e-7  # keras.backend.epsilon()
 _SCALE_AND_OFFSET = {"gamma": "scale", "beta": "center"}
 _RENORM = ("moving_stddev", "renorm_mean", "renorm_stddev")
 

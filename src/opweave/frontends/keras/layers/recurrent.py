@@ -68,6 +68,7 @@ def rnn(
     time_major: bool = False,
     zero_output_for_mask: bool = False,
     passes_mask: bool = True,
+    masks_with_state: bool = True,
     num_constants: Literal[0] = 0,
 ) -> list[Masked]:
     """Backwards, the outputs come in the order in which they are made."""
@@ -78,7 +79,7 @@ def rnn(
         return ops.flip(part, axis=0) if go_backwards else part
 
     x, keep = by_step(call.floats(x)), None
-    if mask is not None:
+    if mask is not None and (masks_with_state or call.is_mask_given or not given):
         keep = ops.reshape(by_step(ops.astype(mask, dtypes.bool_)), x.type.shape[:2])
     layers, states = _cells(call.layer.children["cell"]), []
     for each in layers:
@@ -119,12 +120,14 @@ def bidirectional(
     call: Call,
     merge_mode: Literal["concat", "sum", "mul", "ave", None] = "concat",
     passes_mask: bool = True,
+    masks_with_state: bool = True,
     num_constants: Literal[0] = 0,
 ) -> list[Masked]:
     x, states, mask = _split_inputs(inputs, initial_state, call)
+    used = mask if masks_with_state or call.is_mask_given or not states else None
     halves = states[: len(states) // 2], states[len(states) // 2 :]
     (ahead, *ahead_states), (back, *back_states) = (
-        call.inner(inner).apply(x, half, mask=mask)
+        call.inner(inner).apply(x, half, mask=used)
         for inner, half in zip(call.layer.children.values(), halves, strict=True)
     )
     a, b, options = ahead.tensor, back.tensor, call.layer.children["forward_layer"].options
@@ -139,5 +142,5 @@ def bidirectional(
             outputs = [a * b]
         case _:
             outputs = [a, b]
-    mask = ahead.mask if passes_mask else None
+    mask = mask if passes_mask and options.get("return_sequences") else None
     return [*(Masked(output, mask) for output in outputs), *ahead_states, *back_states]

@@ -17,6 +17,7 @@ from opweave.frontends.keras.layers import keras_ops
 from opweave.frontends.keras.layers.images import Interpolation, resized
 from opweave.frontends.keras.layers.keras_ops import alike, sizes
 from opweave.frontends.keras.layers.normalization import unit_length
+from opweave.frontends.keras.layers.reshaping import flatten
 from opweave.frontends.keras.records import leaves
 from opweave.frontends.keras.registry import OPS, layer, op, tensorflow_op
 from opweave.frontends.keras.wiring import as_dtype
@@ -26,6 +27,7 @@ _SAME_AS = {
     "__operators__.add": "Add",
     "__operators__.eq": "Equal",
     "__operators__.ne": "NotEqual",
+    "floor_div": "FloorDivide",
     "math.floordiv": "FloorDivide",
     "math.floormod": "Mod",
     "math.is_nan": "Isnan",
@@ -48,6 +50,7 @@ op("tf.clip_by_value")(
 op("tf.shape")(lambda x, out_type=None: ops.shape_of(x, as_dtype(out_type or "int32")))
 op("tf.size")(lambda x, out_type=None: ops.from_dims(x.type.size, as_dtype(out_type or "int32")))
 op("tf.reshape")(lambda x, shape: ops.reshape(x, sizes(shape)))
+op("tf.keras.backend.batch_flatten")(lambda x: flatten(x))
 op("tf.tile")(lambda x, multiples: ops.tile(x, sizes(multiples)))
 op("tf.slice")(lambda x, begin, size: keras_ops.slice_(x, begin, size))
 op("tf.fill")(lambda dims, value: ops.broadcast_to(ops.asarray(value), sizes(dims)))
