@@ -64,7 +64,7 @@ def tokenizers(sentences):
 def export(tokenizer, table, folder):
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string)])
     def serve(x):
-        tokens = tokenizer.split(x)
+        tokens = (getattr(tokenizer, "tokenize", None) or tokenizer.split)(x)
         return {"tokens": tokens.merge_dims(1, tokens.shape.rank - 1).to_tensor()}
 
     module = tf.Module()

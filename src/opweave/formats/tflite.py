@@ -132,15 +132,15 @@ class _Reader:
 
     def _operator(self, table: Table, tensors: Sequence[TensorInfo]) -> Operator:
         op = _pick(self._ops, table.scalar(0, "I"), "op code")
-        options, custom_options = table.table(4), self._content(table, 5, 9)
+        options_slot, fields = schema.OPTIONS.get(op, (4, []))
+        options, custom_options = table.table(options_slot), self._content(table, 5, 9)
         self._buffer.spend(len(custom_options))
-        fields = enumerate(schema.OPTIONS.get(op, ()))
         return Operator(
             op,
             inputs=tuple(None if n == -1 else _pick(tensors, n, "tensor") for n in table.ints(1)),
             outputs=_tensors(table, 2, tensors),
             intermediates=_tensors(table, 8, tensors),
-            options=dict(_option(op, options, slot, field) for slot, field in fields),
+            options=dict(_option(op, options, slot, field) for slot, field in enumerate(fields)),
             custom_options=bytes(custom_options),
         )
 
@@ -153,13 +153,12 @@ class _Reader:
 
     def _tensor(self, table: Table, name: str) -> TensorInfo:
         code, shape, is_variable = table.scalar(1, "b"), table.ints(0), table.scalar(5, "?", False)
-        if code not in schema.ELEMENT_TYPES:
-            raise UnsupportedError(f"Its element type, number {code}, is not supported.")
+        dtype = schema.element_type(schema.member("TensorType", code))
         if table.scalar(10, "I"):
             raise UnsupportedError("Weights in a separate file are not supported.")
         if len(shape) > config.MAX_RANK or min(shape, default=0) < 0:
             raise FormatError(f"Its shape {list(shape)!s:.200} is not valid.")
-        dtype, quantization = schema.element_type(code), _quantization(table.table(4), shape)
+        quantization = _quantization(table.table(4), shape)
         value = None
         if not isinstance(dtype, Handle):
             value = self._value(table, shape, dtype)
@@ -190,11 +189,11 @@ class _Reader:
             return np.zeros(shape, dtype)
         if not content and not table.has(6):
             return None
-        is_packed = table.scalar(1, "b") == schema.INT4
-        if is_packed or dtype in (dtypes.string, dtypes.bool_):
+        bits = schema.PACKED_BITS.get(schema.member("TensorType", table.scalar(1, "b")))
+        if bits or dtype in (dtypes.string, dtypes.bool_):
             self._buffer.spend(len(content))
-        if is_packed:
-            values = weights.decode_nibbles(content)
+        if bits:
+            values = weights.decode_packed(content, bits, dtype)
         elif dtype == dtypes.string:
             values = weights.decode_strings(content)
         else:
@@ -235,13 +234,11 @@ def _op_name(table: Table) -> str:
 def _option(op: str, table: Table, slot: int, field: str) -> tuple[str, Any]:
     field, _, default = field.partition("=")
     name, _, kind = field.partition(":")
-    if (kind or name) in schema.ENUMS:
-        choices, number = schema.ENUMS[kind or name], table.scalar(slot, "b", int(default or 0))
-        if number not in choices:
-            raise UnsupportedError(f"The {name} number {number} of {op} is not supported.")
-        return name, schema.element_type(number) if choices is schema.ELEMENT_TYPES else choices[
-            number
-        ]
+    if kind in schema.ENUMS:
+        choice = schema.member(kind, table.scalar(slot, schema.ENUMS[kind][0], int(default or 0)))
+        if choice == "SIGN_BIT":
+            raise UnsupportedError(f"The activation {choice} of {op} is not supported.")
+        return name, schema.element_type(choice) if kind == "TensorType" else choice
     if kind == "text":
         return name, table.text(slot)
     if kind.startswith("*"):

@@ -1,4 +1,4 @@
-"""The stored forms of TensorFlow Lite's constants: plain, strings, 4-bit and sparse."""
+"""The stored forms of TensorFlow Lite's constants: plain, strings, packed and sparse."""
 
 import itertools
 import math
@@ -20,10 +20,11 @@ def decode_numbers(content: memoryview, dtype: DType) -> Array:
     return np.frombuffer(content, dtype, len(content) // dtype.itemsize)
 
 
-def decode_nibbles(content: memoryview) -> Array:
-    """Each byte holds two signed numbers, the first in its low half."""
-    pairs = np.frombuffer(content, np.int8)
-    return np.stack([(pairs << 4) >> 4, pairs >> 4], axis=1).ravel()
+def decode_packed(content: memoryview, bits: int, dtype: DType) -> Array:
+    """Each byte holds several numbers, the first in its lowest bits."""
+    packed = np.frombuffer(content, dtype)
+    parts = [(packed << shift) >> 8 - bits for shift in range(8 - bits, -1, -bits)]
+    return np.stack(parts, axis=1).ravel()
 
 
 def decode_strings(content: memoryview) -> Array:

@@ -95,8 +95,8 @@ def _rank_advice(name: str, wanted: tuple[int | None, ...], given: tuple[Any, ..
 
 
 def spelt_as_in(names: Container[Any], name: Any) -> str | None:
-    """Find an input's name among others, with or without ":0"."""
-    spellings = (name, f"{name}:0", str(name).removesuffix(":0"))
+    """Find an input's name among others, with or without ":0". A nameless first one is "#0"."""
+    spellings = (name, f"{name}:0", str(name).removesuffix(":0"), name or "#0")
     return next((spelling for spelling in spellings if spelling in names), None)
 
 

@@ -62,7 +62,10 @@ class Model:
                     if fast_call is not no_fast_path:
                         fast_path.take_fast_call(self, fast_call, instance.inputs)
                 return fast_call(*arrays) or instance.dispatch(*arrays)
-        return instance.dispatch(*self.flatten(inputs))
+        results = instance.dispatch(*self.flatten(inputs))
+        if "" in inputs and "#0" in results:  # The caller uses the file's own names, all empty.
+            results[""] = results.pop("#0")
+        return results
 
     def apply(
         self, weights: Mapping[str, Any], inputs: Any = None, /, **named: Any

@@ -21,7 +21,9 @@ def test_matches_the_reference_kernels(case, backend, tmp_path):
         assert results.keys() == outputs.keys()
         for name, want in outputs.items():
             got = np.asarray(results[name])
-            if want.dtype.kind == "f" and "int" not in case:
+            if want.dtype.kind == "S":
+                assert got.tolist() == want.tolist()
+            elif want.dtype.kind == "f" and "int" not in case:
                 np.testing.assert_allclose(got, want, 1e-4, 1e-5, strict=True)
             elif want.dtype.kind == "f" and case.startswith("detection"):
                 np.testing.assert_allclose(got, want, 0, 1e-6, strict=True)  # Boxes need `exp`.

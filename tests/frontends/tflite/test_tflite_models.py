@@ -9,6 +9,7 @@ from formats.support import tflite_calls, tflite_file
 
 import opweave as ow
 from opweave import cli
+from opweave.formats import protos
 from opweave.frontends.graph.registry import REGISTRY
 
 
@@ -138,3 +139,27 @@ def test_a_model_can_be_cut_at_any_tensor(tmp_path, capsys):
         ow.load(path, inputs=middle, outputs=signature["tensors"][0]["name"])
     with pytest.raises(ow.OpweaveError, match="no tensor 'nothing'"):
         ow.load(path, outputs="nothing")
+
+
+def _example(**features):
+    example = protos.Example()
+    for name, values in features.items():
+        kind = {bytes: "bytes_list", int: "int64_list", float: "float_list"}[type(values[0])]
+        getattr(example.features.feature[name], kind).value.extend(values)
+    return example.SerializeToString()
+
+
+@pytest.mark.parametrize("name", ["parse_example", "parse_example_v2"])
+def test_the_custom_ops_that_parse_examples(name, tmp_path):
+    records = [_example(n=[1, 2], tags=[b"a", b"b"], x=[3.0]), _example(tags=[b"c"])]
+    results = ow.load(tflite_file(tmp_path, name), backend="numpy")(records=records)
+    assert np.asarray(results["n"]).tolist() == [[1, 2], [7, 8]]
+    assert np.asarray(results["tags"]).tolist() == [b"a", b"b", b"c"]
+
+
+def test_a_tokeniser_of_tensorflow_text_as_custom_ops(tmp_path):
+    model = ow.load(tflite_file(tmp_path, "tokenizer"))
+    assert np.asarray(model(sentences=["unable!", "no"])["ids"]).tolist() == [
+        [1, 2, 3],
+        [0, -1, -1],
+    ]

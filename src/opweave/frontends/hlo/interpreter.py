@@ -120,7 +120,7 @@ class _Interpreter:
             raise UnsupportedError(f"The StableHLO op {op!r} is not supported.")
         bodies += [self._body(region, values) for region in instruction.regions]
         out = instruction.types[0] if instruction.types else None
-        context = {"regions": bodies, "out": out, "attrs": attrs}
+        context = {"regions": bodies, "out": out, "types": instruction.types, "attrs": attrs}
         return apply(op, operands, {**attrs, **context})
 
     def _body(self, region: Region, around: dict[int, Any]) -> Body:

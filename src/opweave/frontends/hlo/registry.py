@@ -1,7 +1,8 @@
 """The table of StableHLO ops, and the values that pass between them.
 
 A lowering takes its operands by position. Its keyword-only parameters choose among the op's
-attributes, `regions` (a `Body` for each) and `out` (the declared `Type` of the first result).
+attributes, `attrs` (all of them), `regions` (a `Body` for each), `types` (the declared `Type` of
+each result) and `out` (the first of those).
 """
 
 import functools

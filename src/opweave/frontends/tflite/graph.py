@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from flatbuffers import flexbuffers
 
@@ -14,7 +15,7 @@ from opweave.formats.graphdef import decode_graph
 from opweave.formats.tflite import Operator, Subgraph, TensorInfo
 
 _FLEX = "CUSTOM:Flex"
-_CALLS = ("IF", "WHILE")
+_CALLS = ("IF", "WHILE", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE", "STABLEHLO_WHILE")
 
 
 @dataclass(frozen=True)
@@ -104,13 +105,10 @@ class _Builder:
         ):
             controls, self._last_effect = self._last_effect, (name,)
         if operator.op.startswith(_FLEX):
-            flex = _flex_node(operator.custom_options)
+            flex = flex_node(operator.custom_options)
             self._nodes[name] = Node(name, flex.op, inputs, controls, flex.attrs)
         else:
-            attrs = {
-                key: FunctionRef(function_name(value)) if key.endswith("_subgraph") else value
-                for key, value in operator.options.items()
-            }
+            attrs = {key: _attribute(key, value) for key, value in operator.options.items()}
             self._nodes[name] = Node(
                 name, operator.op, inputs, controls, attrs | {"_operator": operator}
             )
@@ -118,11 +116,17 @@ class _Builder:
             self._endpoints[tensor] = Endpoint(name, place)
 
 
+def _attribute(name: str, value: Any) -> Any:
+    if name.endswith("_subgraphs"):
+        return tuple(FunctionRef(function_name(index)) for index in value)
+    return FunctionRef(function_name(value)) if name.endswith("_subgraph") else value
+
+
 def _no_value(tensor: TensorInfo) -> FormatError:
     return FormatError(f"The tensor {tensor.name!r} is read, but nothing has given it a value.")
 
 
-def _flex_node(options: bytes) -> Node:
+def flex_node(options: bytes) -> Node:
     """A Flex op's options are its TensorFlow name and its NodeDef."""
     with reading_options():
         definition = bytes(flexbuffers.GetRoot(options).AsVector[1].AsStringBytes)

@@ -122,7 +122,10 @@ def pad(
     edge_padding_high: Sequence[Dim],
     interior_padding: Sequence[Dim],
 ) -> Tensor:
-    widths = list(zip(edge_padding_low, edge_padding_high, strict=True))
+    widths, fill = (
+        list(zip(edge_padding_low, edge_padding_high, strict=True)),
+        ops.reshape(fill, ()),
+    )
     return padded(dilated(x, [gap + 1 for gap in interior_padding], fill), widths, fill)
 
 

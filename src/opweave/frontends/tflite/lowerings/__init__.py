@@ -9,12 +9,16 @@ from opweave.frontends.tflite.lowerings import (  # noqa: F401
     arithmetic,
     arrays,
     control,
+    custom,
     detection,
     layers,
+    lookups,
     recurrent,
     reductions,
     resizing,
+    simple_recurrent,
     softmax,
+    stablehlo,
 )
 from opweave.frontends.tflite.registry import LOWERINGS
 
@@ -25,6 +29,7 @@ def describe() -> dict[str, OpInfo]:
     for name, function in sorted(LOWERINGS.items()):
         spec = inspect.getfullargspec(function)
         inputs = [*spec.args, *([f"*{spec.varargs}"] if spec.varargs else [])]
-        options = (field.partition(":")[0] for field in OPTIONS.get(name, ()))
+        fields = OPTIONS[name].fields if name in OPTIONS else []
+        options = (field.partition(":")[0] for field in fields)
         listed[name] = OpInfo(tuple(inputs), tuple(options), {})
     return listed

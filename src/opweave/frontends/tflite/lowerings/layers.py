@@ -127,12 +127,12 @@ def fully_connected(
     *,
     out: Operand,
     activation: str,
-    weights_format: int,
+    weights_format: str,
     keep_num_dims: bool,
     asymmetric: bool,
     sum_type: DType,
 ) -> Tensor:
-    if weights_format:
+    if weights_format != "DEFAULT":
         raise UnsupportedError("Shuffled weights are not supported.")
     weights = _permuted(filter, (1, 0))
     depth, units = weights.tensor.type.shape

@@ -12,6 +12,8 @@ from opweave.formats.tflite import Operator
 from opweave.frontends.graph.registry import Ref
 from opweave.frontends.tflite.lstm_cells import Gate, IntegerCell, RealCell, Weights
 from opweave.frontends.tflite.registry import Operand, lowers
+from opweave.ir import dims
+from opweave.ir.dims import Shape
 from opweave.operations.control import Values
 
 
@@ -24,18 +26,24 @@ def _weights(operands: Sequence[Any], norms: Sequence[Any] = ()) -> Weights:
     return Weights(gates[gates[0].input is None :], *operands[15:17])
 
 
+def read_state(state: Operand, shape: Shape) -> Tensor:
+    if not isinstance(state.value, Ref):
+        raise FormatError(f"The state {state.info.name!r} must be a variable tensor.")
+    message = "The op keeps a state of the shape {}, which does not fit a batch of {}."
+    stored = state.tensor.type
+    ops.require_equal(stored.size, dims.product(shape), message, stored.shape, shape[0])
+    return ops.reshape(state.tensor, shape)
+
+
+def keep_state(state: Operand, value: Tensor) -> None:
+    write(state.value.variable, ops.reshape(value, state.tensor.type.shape))
+
+
 def _run(cell: Any, x: Operand, state: Sequence[Operand], *, backward: bool = False) -> Tensor:
     """Apply a cell along the first axis of x."""
     steps, batch, depth = x.tensor.type.shape
-    if len(state) != 2 or not all(isinstance(part.value, Ref) for part in state):
-        raise FormatError("The state of an LSTM must be in two variable tensors.")
-    message = "The LSTM keeps a state of the shape {}, which does not fit a batch of {}."
-    starts = []
-    for part, size in zip(state, cell.weights.state_sizes, strict=True):
-        ops.require_equal(
-            part.tensor.type.size, batch * size, message, part.tensor.type.shape, batch
-        )
-        starts.append(ops.reshape(part.tensor, (batch, size)))
+    sizes = zip(state, cell.weights.state_sizes, strict=True)
+    starts = [read_state(part, (batch, size)) for part, size in sizes]
     projected = cell.project(x.holding(ops.reshape(x.tensor, (steps * batch, depth))))
     projected = ops.reshape(projected, (steps, batch, projected.type.shape[1]))
 
@@ -49,26 +57,26 @@ def _run(cell: Any, x: Operand, state: Sequence[Operand], *, backward: bool = Fa
     initial = [ops.asarray(0, dtype=dtypes.int64), *starts, outputs]
     ends: Any = ops.while_loop(lambda values: ops.less(values[0], steps), advance, initial)
     for part, value in zip(state, ends[1:3], strict=True):
-        write(part.value.variable, ops.reshape(value, part.tensor.type.shape))
+        keep_state(part, value)
     return ends[3]
 
 
 def _cell(x: Operand, weights: Weights, state: Sequence[Operand], operator: Operator) -> Any:
-    if operator.options.get("diagonal") or operator.options.get("kernel_type"):
+    if operator.options.get("diagonal") or operator.options.get("kernel_type") == "BASIC":
         raise UnsupportedError("LSTMs with diagonal weights or the basic kernel are not supported.")
     if x.is_quantized:
         return IntegerCell(weights, state, operator)
     return RealCell(weights, operator.options)
 
 
-def _swapped(x: Tensor, time_major: bool) -> Tensor:
+def swapped(x: Tensor, time_major: bool) -> Tensor:
     return x if time_major else ops.permute_dims(x, (1, 0, 2))
 
 
 @lowers("UNIDIRECTIONAL_SEQUENCE_LSTM")
 def sequence_lstm(x: Operand, *rest: Any, operator: Operator, time_major: bool) -> Tensor:
     cell = _cell(x, _weights(rest[:17], rest[19:]), rest[17:19], operator)
-    return _swapped(_run(cell, x.holding(_swapped(x.tensor, time_major)), rest[17:19]), time_major)
+    return swapped(_run(cell, x.holding(swapped(x.tensor, time_major)), rest[17:19]), time_major)
 
 
 @lowers("LSTM")
@@ -83,10 +91,10 @@ def bidirectional_lstm(
 ) -> Any:
     if any(rest[38:]):
         raise UnsupportedError("A bidirectional LSTM with a second input is not supported.")
-    x = x.holding(_swapped(x.tensor, time_major))
+    x = x.holding(swapped(x.tensor, time_major))
     halves = []
     for backward in (False, True):
         weights, state = _weights(rest[17 * backward :]), rest[34 + 2 * backward :][:2]
         outputs = _run(_cell(x, weights, state, operator), x, state, backward=backward)
-        halves.append(_swapped(outputs, time_major))
+        halves.append(swapped(outputs, time_major))
     return ops.concat(halves, axis=2) if merge_outputs else halves
