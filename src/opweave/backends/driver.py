@@ -172,8 +172,8 @@ class ScriptWriter:
             case While() as loop:
                 test, body = map(self._function, loop.graphs)
                 self.line(f"{results} = ({operands})")
-                for place in set(loop.in_place) - set(loop.donated):
-                    self.line("{0} = {0}.copy()".format(self.name(node.outputs[place])))
+                for index in set(loop.in_place) - set(loop.donated):
+                    self.line("{0} = {0}.copy()".format(self.name(node.outputs[index])))
                 with self.block(f"while {test}{results}[0]"):
                     self.line(f"{results} = {body}{results}")
                     self.line("check_cancelled()")

@@ -31,7 +31,7 @@ def into_regions(
     """
     users = graph.users()
     # A region that is the whole graph takes and gives its values in the graph's own order.
-    order = {value: place for place, value in enumerate((*graph.inputs, *graph.outputs))}
+    order = {value: index for index, value in enumerate((*graph.inputs, *graph.outputs))}
     nodes: list[Node] = []
     for level, group in sorted(_levels(graph, belongs, is_free).items()):
         if level % 2:

@@ -72,14 +72,14 @@ def bench(
 
     instance: Any = model.instance
     if compiled:  # It has no code that times its kernels.
-        kernels, place = [], {"backend": "native", "device": HOST}
-        place |= {"target": instance.file.target, "host_ops": instance.host_steps}
+        kernels, placement = [], {"backend": "native", "device": HOST}
+        placement |= {"target": instance.file.target, "host_ops": instance.host_steps}
     else:
         kernels = [k for k in model.profile(inputs, seconds=seconds) if k.runs or not k.native]
-        place = {"backend": instance.options.backend, "device": instance.options.device}
+        placement = {"backend": instance.options.backend, "device": instance.options.device}
     kernels.sort(key=lambda kernel: -kernel.seconds)
     measured = {
-        **place,
+        **placement,
         "threads": config.thread_count(),
         "load_seconds": load_time,
         "compile_seconds": max(first_call - median, 0),
@@ -87,7 +87,7 @@ def bench(
         "latency_seconds": {"min": least, "median": median, "p90": slow},
         "kernels": list(map(_kernel_to_json, kernels)),
     }
-    if kernels and place["backend"] == "native":
+    if kernels and placement["backend"] == "native":
         measured["scaling"] = _scaling(kernels)
     if quantize:
         from opweave.models.compare import quantization_errors
@@ -153,9 +153,9 @@ def _show(measured: Mapping[str, Any], top: int) -> None:
     total = sum(kernel["seconds"] for kernel in kernels) or 1.0
     host = [kernel["seconds"] for kernel in kernels if not kernel["native"]]
     is_host = measured["device"] == HOST
-    place = f"threads: {measured['threads']}" if is_host else f"device: {measured['device']}"
+    placement = f"threads: {measured['threads']}" if is_host else f"device: {measured['device']}"
     where = "native" if is_host else measured["device"]
-    show(f"Back end  {measured['backend']}, {place}")
+    show(f"Back end  {measured['backend']}, {placement}")
     show(f"Load      {_duration(measured['load_seconds'])}")
     show(f"Compile   {_duration(measured['compile_seconds'])}")
     show(

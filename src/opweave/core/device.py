@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Device(str):
-    """A place for tensors. It is equal to its name."""
+    """Where tensors are stored. It is equal to its name."""
 
     __slots__ = ()
 
@@ -63,9 +63,9 @@ def devices() -> list[Device]:
     return [HOST, *pjrt().devices()] if extras.is_installed("pjrt") else [HOST]
 
 
-def common_device(places: Iterable[str]) -> Device:
+def common_device(devices: Iterable[str]) -> Device:
     """Return the one device on which a computation runs. Values on the host go where needed."""
-    if not (found := {*places} - {HOST}):
+    if not (found := {*devices} - {HOST}):
         return HOST
     first, *others = sorted(found)
     if others:

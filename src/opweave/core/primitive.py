@@ -54,8 +54,8 @@ class Primitive(Operation):
         """Return what is known of the result's elements from what is known of the operands'."""
         return self.reference(*operands) if self.moves_elements and not self.symbols else None
 
-    def vjp(self, place: int, grad: Tensor, out: Tensor, *operands: Any) -> Tensor | None:
-        """Return the gradient of the operand at `place` from that of the result, or None for zero.
+    def vjp(self, index: int, grad: Tensor, out: Tensor, *operands: Any) -> Tensor | None:
+        """Return the gradient of the operand at `index` from that of the result, or None for zero.
 
         It may have a shape to which the operand's broadcasts. Complex numbers are not conjugated.
         """

@@ -32,7 +32,7 @@ class Rows:
         return len(sizes) <= 1 and all(self._block(size) * self.count == size for size in sizes)
 
     def lie_alike(self, *groups: Iterable[Value]) -> bool:
-        """Tell whether values that stand for one another have their rows in the same place."""
+        """Tell whether values that stand for one another have their rows on the same axis."""
         layouts = [
             [[(axis, x.type.shape[axis]) for axis in self.axes(x.type.shape)] for x in group]
             for group in groups

@@ -258,8 +258,8 @@ class Tensor(Operand):
 
     def __repr__(self) -> str:
         elements = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
-        place = "" if self.device == HOST else f", on {self.device}"
-        return f"Tensor({elements}, {self.type}{place})"
+        suffix = "" if self.device == HOST else f", on {self.device}"
+        return f"Tensor({elements}, {self.type}{suffix})"
 
 
 class DeviceTensor(Tensor):

@@ -68,7 +68,7 @@ def function(
     """
     options = Options(backend, strict)
     donated = donate_argnums if isinstance(donate_argnums, Sequence) else [donate_argnums]
-    if not all(type(place) is int and place >= 0 for place in donated):
+    if not all(type(index) is int and index >= 0 for index in donated):
         raise OpweaveError(f"donate_argnums counts arguments from 0; it cannot be {donated!r}.")
 
     def decorate(python_function: Callable[..., Any]) -> Function:
@@ -190,8 +190,8 @@ class Function(Generic[R]):
 
         input_paths = [path for path, leaf in zip(paths, template, strict=True) if leaf is None]
         donated = tuple(
-            place
-            for place, path in enumerate(input_paths)
+            index
+            for index, path in enumerate(input_paths)
             if path[0] == 0 and path[1] in self._donated
         )
         declared = () if self._signature is None else [spec.shape for spec in self._signature.specs]

@@ -22,7 +22,7 @@ class Options:
     backend: str = "native"
     strict: bool = False
     profile: bool = False
-    # The places of the arguments whose memory the caller gives up, for results to reuse.
+    # The positions of the arguments whose memory the caller gives up, for results to reuse.
     donated: tuple[int, ...] = ()
     # Work on any device but the host is PJRT's, whatever `backend` says.
     device: Device = HOST
@@ -48,10 +48,16 @@ class Options:
     ) -> "Options":
         """Take a user's choices for a model, whose device is settled when it is loaded."""
         options = cls(backend, strict, quantize=quantize)
-        place = options.place() if device is None else devices.device(device)
-        if backend == ("pjrt" if place == HOST else "numpy"):
-            raise OpweaveError(f"The back end {backend!r} does not run on the device {place!r}.")
-        return options if place == HOST else cls("pjrt", strict, device=place, quantize=quantize)
+        target_device = options.place() if device is None else devices.device(device)
+        if backend == ("pjrt" if target_device == HOST else "numpy"):
+            raise OpweaveError(
+                f"The back end {backend!r} does not run on the device {target_device!r}."
+            )
+        return (
+            options
+            if target_device == HOST
+            else cls("pjrt", strict, device=target_device, quantize=quantize)
+        )
 
     def place(self, wanted: Device = HOST) -> Device:
         """Return the device for a program whose operands want one. PJRT's default is its first."""

@@ -32,18 +32,18 @@ class Pattern:
     def __init__(self, arguments: Arguments) -> None:
         words: list[Hashable] = []
         # For each word of a key, where `key + words` has the value that it must equal.
-        places: list[int] = []
+        indices: list[int] = []
         firsts: dict[Dim, int] = {}
         count = sum(3 + argument.ndim for argument in arguments)
         for argument in arguments:
             start = len(words)
             words += None, argument.dtype, argument.ndim, *argument.shape
-            places += start, count + start + 1, count + start + 2
+            indices += start, count + start + 1, count + start + 2
             for at, dim in enumerate(argument.shape, start + 3):
-                places.append(count + at if type(dim) is int else firsts.setdefault(dim, at))
+                indices.append(count + at if type(dim) is int else firsts.setdefault(dim, at))
         self._words, self.description = tuple(words), describe(arguments)
         self._nonzero = tuple(at for dim, at in firsts.items() if dims.bounds(dim)[0] > 0)
-        self._expected = operator.itemgetter(*places) if places else tuple
+        self._expected = operator.itemgetter(*indices) if indices else tuple
         self.constants = {n: x for n, x in enumerate(arguments) if not isinstance(x, TensorType)}
 
     def accepts(self, key: Key, arrays: Sequence[Data]) -> bool:

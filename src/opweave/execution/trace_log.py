@@ -76,9 +76,9 @@ def _describe(value: Any) -> str:
 
 def _place(error: Exception) -> str:
     """Return the innermost line of the user's code that the error came through."""
-    places = [
+    indices = [
         f" at line {line} of {frame.f_code.co_filename}"
         for frame, line in traceback.walk_tb(error.__traceback__)
         if not frame.f_globals.get("__name__", "").startswith(("opweave.", "contextlib"))
     ]
-    return places[-1] if places else ""
+    return indices[-1] if indices else ""

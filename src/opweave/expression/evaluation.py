@@ -124,7 +124,7 @@ class _Walker:
 
     def _check(self, operator: Token, reached: Tensor | None, passed: Tensor, message: str) -> None:
         passed = passed if reached is None else passed | ~reached
-        if not is_concrete(passed):  # A failure now gets its place from `_blaming`.
+        if not is_concrete(passed):  # A failure now gets its location from `_blaming`.
             message = ops.literal(located(message, self._text, operator.start))
         ops.check(passed, message)
 

@@ -145,13 +145,13 @@ def _shift(symbol: str, x: Operand, count: Operand, check: Check) -> Operand:
         if isinstance(x, Constant):
             return constants.shift(symbol, x, max(int(count), 0))
         count = constants.integer(max(int(count), 0))
-    places = typed(count, dtypes.uint64)
-    _expect(symbol, places, "iu")
-    if places.dtype.kind == "i":
-        check(places >= 0, "The shift count is negative.")
+    shifts = typed(count, dtypes.uint64)
+    _expect(symbol, shifts, "iu")
+    if shifts.dtype.kind == "i":
+        check(shifts >= 0, "The shift count is negative.")
     if isinstance(x, Tensor):
-        return _shift_tensor(symbol, x, places)
-    return _then(x, x.kind, lambda tensor: _shift_tensor(symbol, tensor, places))
+        return _shift_tensor(symbol, x, shifts)
+    return _then(x, x.kind, lambda tensor: _shift_tensor(symbol, tensor, shifts))
 
 
 def _shift_tensor(symbol: str, x: Tensor, count: Tensor) -> Tensor:

@@ -76,7 +76,7 @@ Tree: TypeAlias = Token | Unary | Chain | Call
 
 @dataclass(frozen=True)
 class Expression:
-    """`names` gives the place where each operand's name first appears."""
+    """`names` gives the position where each operand's name first appears."""
 
     tree: Tree
     names: dict[str, int]

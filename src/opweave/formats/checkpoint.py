@@ -59,8 +59,8 @@ class Checkpoint:
             entry = parse_binary(self._entries[name], protos.BundleEntryProto)
             array = self._join_slices(name, entry) if entry.slices else self._read_stored(entry)
         except OpweaveError as error:
-            place = f"Cannot read {key!r} from the checkpoint '{self._prefix}'."
-            raise type(error)(f"{place} {error.message}") from None
+            context = f"Cannot read {key!r} from the checkpoint '{self._prefix}'."
+            raise type(error)(f"{context} {error.message}") from None
         except MemoryError:
             raise FormatError(f"The checkpoint's {key!r} does not fit in memory.") from None
         array.flags.writeable = False

@@ -93,8 +93,8 @@ def _checked(path: str, dataset: Any) -> Any:
     layout = dataset.id.get_create_plist()
     if layout.get_external_count() or dataset.is_virtual:
         raise FormatError(f"The dataset {path!r} has external storage, which is not read.")
-    for place in range(layout.get_nfilters()):
-        if (code := layout.get_filter(place)[0]) not in _BUILT_IN_FILTERS:
+    for index in range(layout.get_nfilters()):
+        if (code := layout.get_filter(index)[0]) not in _BUILT_IN_FILTERS:
             raise FormatError(f"The dataset {path!r} needs the HDF5 plug-in for filter {code}.")
     if dataset.shape is None or not (dataset.dtype.kind in "biufSO" or _is_bfloat16(dataset)):
         raise FormatError(f"The dataset {path!r} holds neither numbers nor text.")

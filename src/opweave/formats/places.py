@@ -28,11 +28,11 @@ class Tensors(Protocol):
 
 
 def variable_places(saved: SavedModel, checkpoint: Tensors) -> dict[str, Place]:
-    """Return the places that the checkpoint has, by the name of each variable's node.
+    """Return the locations that the checkpoint has, by the name of each variable's node.
 
     TensorFlow 2 matches the model's objects with the checkpoint's. TensorFlow 1 goes by names.
     """
-    keys, places = set(checkpoint.keys()), dict(_named_places(saved))
+    keys, locations = set(checkpoint.keys()), dict(_named_places(saved))
     if OBJECT_GRAPH_KEY in keys:
         data = checkpoint.read(OBJECT_GRAPH_KEY)
         if data.shape or not isinstance(data.item(), bytes):
@@ -42,8 +42,8 @@ def variable_places(saved: SavedModel, checkpoint: Tensors) -> dict[str, Place]:
         for name, number in captured_objects(saved.meta, saved.graph):
             for attribute in stored[matches[number]].attributes if number in matches else ():
                 if attribute.name == "VARIABLE_VALUE":
-                    places[name] = Place(attribute.checkpoint_key, b"")
-    return {name: place for name, place in places.items() if place.key in keys}
+                    locations[name] = Place(attribute.checkpoint_key, b"")
+    return {name: location for name, location in locations.items() if location.key in keys}
 
 
 def _named_places(saved: SavedModel) -> Iterator[tuple[str, Place]]:

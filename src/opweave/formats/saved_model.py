@@ -163,7 +163,7 @@ def _asset_path(model_file: Path, filename: str) -> Path:
     """Return the real path of an asset, which must not be some other file of the user's.
 
     Caches build a model's folder out of links, so a link may lead out of it, but only to where
-    saved_model.pb itself really is: to the assets folder there (Bazel), or, if that place is a
+    saved_model.pb itself really is: to the assets folder there (Bazel), or, if that index is a
     store named "blobs", to another file in the store (Hugging Face).
     """
     name = Path(filename)

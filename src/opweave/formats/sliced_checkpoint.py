@@ -47,8 +47,8 @@ class SlicedCheckpoint:
                 raise FormatError(f"There is no such tensor.{suggest(key, self._types)}")
             return self._joined(self._types[key], self._slices[key])
         except OpweaveError as error:
-            place = f"Cannot read {key!r} from the checkpoint '{self._prefix}'."
-            raise type(error)(f"{place} {error.message}") from None
+            context = f"Cannot read {key!r} from the checkpoint '{self._prefix}'."
+            raise type(error)(f"{context} {error.message}") from None
 
     def _joined(self, declared: Any, slices: list[Any]) -> Array:
         shape = decode_array_shape(declared.shape)

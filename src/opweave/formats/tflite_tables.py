@@ -54,13 +54,13 @@ class Table:
         return self._place(slot) is not None
 
     def scalar(self, slot: int, code: str, default: Any = 0) -> Any:
-        place = self._place(slot)
-        return default if place is None else self._buffer.scalar(code, place)
+        offset = self._place(slot)
+        return default if offset is None else self._buffer.scalar(code, offset)
 
     def table(self, slot: int) -> "Table":
         """An absent table has no fields."""
-        place = self._place(slot)
-        return Table(self._buffer, None if place is None else self._buffer.follow(place))
+        offset = self._place(slot)
+        return Table(self._buffer, None if offset is None else self._buffer.follow(offset))
 
     def tables(self, slot: int) -> list["Table"]:
         start, count = self._vector(slot)
@@ -71,8 +71,8 @@ class Table:
         start, count = self._vector(slot)
         self._buffer.view(start, 4 * count)
         found = []
-        for place in map(self._buffer.follow, range(start, start + 4 * count, 4)):
-            found.append(bytes(self._buffer.view(place + 4, self._buffer.scalar("I", place))))
+        for offset in map(self._buffer.follow, range(start, start + 4 * count, 4)):
+            found.append(bytes(self._buffer.view(offset + 4, self._buffer.scalar("I", offset))))
             self._buffer.spend(len(found[-1]))
         return found
 
@@ -98,7 +98,7 @@ class Table:
         return self._start + offset if offset else None
 
     def _vector(self, slot: int) -> tuple[int, int]:
-        if (place := self._place(slot)) is None:
+        if (offset := self._place(slot)) is None:
             return 0, 0
-        start = self._buffer.follow(place)
+        start = self._buffer.follow(offset)
         return start + 4, self._buffer.scalar("I", start)

@@ -85,10 +85,10 @@ def _difference(name: str, compiled: Sequence[Array], reference: Sequence[Array]
         if got.shape != want.shape:
             return f"the shape is {list(got.shape)} {how} and {list(want.shape)} in NumPy"
         if (wrong := ~_agreement(got, want)).any():
-            place = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
+            index = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
             return (
                 f"{wrong.sum()} of {wrong.size} values differ; "
-                f"{list(place)} is {got[place]!s} {how} and {want[place]!s} in NumPy"
+                f"{list(index)} is {got[index]!s} {how} and {want[index]!s} in NumPy"
             )
     return None
 

@@ -73,7 +73,7 @@ class Port:
             return [name]
         if self.spec.kind == "sparse":
             return [f"{name}_{part}" for part in SparseTensor._fields]
-        return [f"{name}_component_{place}" for place in range(len(self.parts))]
+        return [f"{name}_component_{index}" for index in range(len(self.parts))]
 
     def assemble(self, tensors: Iterator[Tensor]) -> Any:
         """Take its parts from `tensors`, and return the value that a caller sees."""

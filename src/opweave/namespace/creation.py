@@ -122,9 +122,9 @@ def linspace(
     is_complex = any(as_tensor(end).dtype.kind == "c" for end in (start, stop))
     wide = dtypes.complex128 if is_complex else dtypes.float64
     start, stop, num = as_tensor(start, wide), as_tensor(stop, wide), as_size(num)
-    places, steps = ops.iota(num), dims.maximum(num - int(endpoint), 1)
-    values = ops.astype(places, wide) * ((stop - start) / steps) + start
-    values = ops.where(places == steps, stop, values)
+    indices, steps = ops.iota(num), dims.maximum(num - int(endpoint), 1)
+    values = ops.astype(indices, wide) * ((stop - start) / steps) + start
+    values = ops.where(indices == steps, stop, values)
     dtype = as_dtype(dtype, dtypes.complex64 if is_complex else dtypes.float32)
     return on_device(ops.astype(values, dtype), device)
 

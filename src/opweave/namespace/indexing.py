@@ -23,7 +23,7 @@ def _true_places(mask: Array) -> Array:
 
 
 def nonzero(x: Any, /) -> tuple[Tensor, ...]:
-    """Return the places of the elements that are not zero, as one tensor for each axis."""
+    """Return the indices of the elements that are not zero, as one tensor for each axis."""
     mask = astype(x, dtypes.bool_, copy=False)
     if not mask.ndim:
         raise ShapeError("nonzero needs a tensor with at least one axis.")
@@ -44,34 +44,34 @@ def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Tensor:
     axis = as_axis(axis, x.ndim)
     if indices.ndim != x.ndim:
         raise ShapeError(f"The indices {indices.type} must have as many axes as {x.type}.")
-    places = [
+    positions = [
         indices if each == axis else ops.iota(size)[:, *[None] * (x.ndim - 1 - each)]
         for each, size in enumerate(x.type.shape)
     ]
-    return _pick(x, 0, places)
+    return _pick(x, 0, positions)
 
 
-def _pick(x: Tensor, axis: int, places: Sequence[Tensor]) -> Tensor:
-    """Replace the axes from `axis` on, one for each of `places`, by the shape of these."""
-    end = axis + len(places)
+def _pick(x: Tensor, axis: int, indices: Sequence[Tensor]) -> Tensor:
+    """Replace the axes from `axis` on, one for each of `indices`, by the shape of these."""
+    end = axis + len(indices)
     sizes = x.type.shape[axis:end]
-    flat = _from_start(places[0], sizes[0])
-    for place, size in zip(places[1:], sizes[1:], strict=True):
-        flat = flat * size + _from_start(place, size)
+    flat = _from_start(indices[0], sizes[0])
+    for index, size in zip(indices[1:], sizes[1:], strict=True):
+        flat = flat * size + _from_start(index, size)
     merged = ops.reshape(x, (*x.type.shape[:axis], dims.product(sizes), *x.type.shape[end:]))
     return ops.gather(merged, flat, axis, clamp=True)
 
 
-def _from_start(place: Tensor, size: Dim) -> Tensor:
-    is_signed, place = place.dtype.kind == "i", ops.as_indices(place)
-    inside = (place >= (-size if is_signed else 0)) & (place < size)
-    ops.check(inside, "The index {} is out of range for an axis of size {}.", place, size)
-    return ops.where(place < 0, place + size, place)
+def _from_start(index: Tensor, size: Dim) -> Tensor:
+    is_signed, index = index.dtype.kind == "i", ops.as_indices(index)
+    inside = (index >= (-size if is_signed else 0)) & (index < size)
+    ops.check(inside, "The index {} is out of range for an axis of size {}.", index, size)
+    return ops.where(index < 0, index + size, index)
 
 
 def _as_places(item: Any) -> Tensor:
-    places = as_tensor(item)
-    return ops.astype(places, dtypes.int64) if type(item) is list and not item else places
+    indices = as_tensor(item)
+    return ops.astype(indices, dtypes.int64) if type(item) is list and not item else indices
 
 
 def index(x: Tensor, key: Any) -> Tensor:
@@ -83,17 +83,17 @@ def index(x: Tensor, key: Any) -> Tensor:
     arrays = [at for at, item in enumerate(items) if isinstance(item, Tensor)]
     x = ops.index(x, tuple(part for item in items for part in _basic_parts(item)))
     spanned = x.ndim - sum(len(_basic_parts(item)) for item in items if item is not Ellipsis)
-    places: dict[int, Tensor] = {}
+    indices: dict[int, Tensor] = {}
     axis = 0
     for item in items:
         if isinstance(item, Tensor):
-            places.update(enumerate(_places_of(item, x.type.shape[axis:]), axis))
+            indices.update(enumerate(_places_of(item, x.type.shape[axis:]), axis))
         axis += spanned if item is Ellipsis else len(_basic_parts(item))
     if arrays[-1] - arrays[0] < len(arrays):
-        return _pick(x, min(places), [*places.values()])
+        return _pick(x, min(indices), [*indices.values()])
     # The axes of arrays that stand apart come first.
-    x = ops.permute_dims(x, [*places, *(axis for axis in range(x.ndim) if axis not in places)])
-    return _pick(x, 0, [*places.values()])
+    x = ops.permute_dims(x, [*indices, *(axis for axis in range(x.ndim) if axis not in indices)])
+    return _pick(x, 0, [*indices.values()])
 
 
 def _as_item(item: Any) -> Any:

@@ -106,8 +106,8 @@ def diagonal(x: Any, /, *, offset: int = 0) -> Tensor:
     solvers.expect_matrices(x)
     (*batch, rows, columns), row, column = x.type.shape, max(-offset, 0), max(offset, 0)
     count = dims.maximum(dims.minimum(rows - row, columns - column), 0)
-    places = (ops.iota(count) + row) * columns + ops.iota(count) + column
-    return ops.gather(ops.reshape(x, [*batch, rows * columns]), places, -1, clamp=True)
+    indices = (ops.iota(count) + row) * columns + ops.iota(count) + column
+    return ops.gather(ops.reshape(x, [*batch, rows * columns]), indices, -1, clamp=True)
 
 
 def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Tensor:

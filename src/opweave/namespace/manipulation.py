@@ -81,8 +81,8 @@ def moveaxis(x: Any, source: Any, destination: Any, /) -> Tensor:
     if len(sources) != len(destinations):
         raise ShapeError(f"The axes {source} cannot be moved to the places {destination}.")
     order = [axis for axis in range(x.ndim) if axis not in sources]
-    for place, axis in sorted(zip(destinations, sources, strict=True)):
-        order.insert(place, axis)
+    for index, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(index, axis)
     return ops.permute_dims(x, order)
 
 
@@ -138,8 +138,8 @@ def roll(x: Any, /, shift: Any, *, axis: Any = None) -> Tensor:
 
 
 def _rolled(x: Tensor, shift: Dim, axis: int) -> Tensor:
-    places = (ops.iota(x.type.shape[axis]) - shift) % dims.maximum(x.type.shape[axis], 1)
-    return ops.gather(x, places, axis, clamp=True)
+    indices = (ops.iota(x.type.shape[axis]) - shift) % dims.maximum(x.type.shape[axis], 1)
+    return ops.gather(x, indices, axis, clamp=True)
 
 
 def _repeated_places(counts: Array) -> Array:
@@ -157,5 +157,5 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Tensor:
         return ops.reshape(spread, (*before, size * count, *after))
     counts = ops.broadcast_to(ops.as_indices(as_tensor(repeats)), [size])
     ops.check(counts >= 0, "An element cannot be repeated {} times.", counts)
-    (places,) = ops.host_call(_repeated_places, [counts], [(dtypes.int64, [None])])
-    return ops.gather(x, places, axis, clamp=True)
+    (indices,) = ops.host_call(_repeated_places, [counts], [(dtypes.int64, [None])])
+    return ops.gather(x, indices, axis, clamp=True)

@@ -1,4 +1,4 @@
-"""Sorting, searching and sets. NumPy finds the places, and values are gathered from them."""
+"""Sorting, searching and sets. NumPy finds the indices, and values are gathered from them."""
 
 from typing import Any, Literal, NamedTuple
 

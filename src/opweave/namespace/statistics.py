@@ -56,8 +56,8 @@ def min(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Tensor:
 
 def _place_of(reduce: Function, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
     if axis is None:
-        place = _place_of(reduce, flattened(x), 0, False)
-        return ops.reshape(place, [1] * x.ndim) if keepdims else place
+        index = _place_of(reduce, flattened(x), 0, False)
+        return ops.reshape(index, [1] * x.ndim) if keepdims else index
     # `ops.argmax` has TensorFlow's rule, by which NaN and the least finite number never win.
     x = ops.astype(x, dtypes.uint8) if x.dtype == dtypes.bool_ else x
     wins = (x == _extreme(reduce, x, axis, True)) | ops.isnan(x)

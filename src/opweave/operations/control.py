@@ -101,13 +101,13 @@ class _Loop:
         self._values = initial  # The caller's, then those of `_variables`.
         self._variables: list[Variable] = []
         self._changing: set[int] = set()
-        self._types = {place: x.type for place, x in enumerate(initial) if x is not None}
+        self._types = {index: x.type for index, x in enumerate(initial) if x is not None}
 
     def _enter(self) -> tuple[Trace, list[Tensor | None]]:
         trace = self._outer.child(repeats=True)
         values = list(self._values)
-        for place in sorted(self._types):
-            values[place] = trace.input(self._types[place])
+        for index in sorted(self._types):
+            values[index] = trace.input(self._types[index])
         _write_all(trace, self._variables, values[self._count :])
         return trace, values
 
@@ -125,9 +125,9 @@ class _Loop:
                     self._values.append(self._outer.read(variable))
                     before.append(None)
             after = [*outcome, *map(trace.read, self._variables)]
-            for place, (old, new) in enumerate(zip(before, after, strict=True)):
+            for index, (old, new) in enumerate(zip(before, after, strict=True)):
                 if new is not None:
-                    self._widen(place, old, new)
+                    self._widen(index, old, new)
         if self._types != assumed or self._has_stand_in:
             if self._around is None or not self._around._is_draft:
                 return False
@@ -135,22 +135,22 @@ class _Loop:
             trace, after = self._enter()
         with trace.active():
             kept = sorted(self._types.items())
-            self._body = trace.finish([_or_zeros(after[place], type) for place, type in kept])
+            self._body = trace.finish([_or_zeros(after[index], type) for index, type in kept])
         return True
 
-    def _widen(self, place: int, old: Tensor | None, new: Tensor) -> None:
-        start = self._values[place]
+    def _widen(self, index: int, old: Tensor | None, new: Tensor) -> None:
+        start = self._values[index]
         if new is old:
-            if place not in self._changing:
-                self._types.pop(place, None)  # The body can see the initial value directly.
+            if index not in self._changing:
+                self._types.pop(index, None)  # The body can see the initial value directly.
             return
-        self._changing.add(place)
+        self._changing.add(index)
         if start is None:
             if not all(map(self._outer.sees, dims.symbols(new.type.shape))):
-                raise NotStaticError("A loop makes values whose sizes change from turn to turn.")
-            self._values[place], self._types[place] = _or_zeros(None, new.type), new.type
+                raise NotStaticError("A loop makes values whose sizes change between iterations.")
+            self._values[index], self._types[index] = _or_zeros(None, new.type), new.type
         else:
-            type = self._types.get(place, start.type)
+            type = self._types.get(index, start.type)
             _expect_alike(type, new.type, "A loop's value")
             shape = [
                 size
@@ -158,7 +158,7 @@ class _Loop:
                 else dims.fresh(hint=dims.estimate(got))
                 for size, got in zip(type.shape, new.type.shape, strict=True)
             ]
-            self._types[place] = type.with_shape(*shape)
+            self._types[index] = type.with_shape(*shape)
 
     def _is_outer(self, size: dims.Dim) -> bool:
         return all(map(self._outer.sees, dims.symbols(size)))
@@ -170,12 +170,12 @@ class _Loop:
             flag = _as_flag(test(values[: self._count]))
         if any(before.get(variable) is not value for variable, value in trace.written.items()):
             raise NotStaticError("A loop's condition assigns to a variable.")
-        places = sorted(self._types)
-        starts = [_or_zeros(self._values[place], self._types[place]) for place in places]
+        indices = sorted(self._types)
+        starts = [_or_zeros(self._values[index], self._types[index]) for index in indices]
         results = list(self._values)
         made = While(trace.finish([flag]), self._body).apply(*starts)
-        for place, result in zip(places, made, strict=True):
-            results[place] = result
+        for index, result in zip(indices, made, strict=True):
+            results[index] = result
         _write_all(self._outer, self._variables, results[self._count :])
         return results[: self._count]
 

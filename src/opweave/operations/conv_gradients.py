@@ -84,8 +84,8 @@ def _unfolded(x: Tensor, axes: Sequence[_Axis], fill: Any = None) -> Tensor:
     batch, channels, rank = x.type.shape[0], x.type.shape[-1], len(axes)
     x = pad(x, [(0, 0), *((axis.before, axis.after) for axis in axes), (0, 0)], fill)
     for at, axis in reversed(list(enumerate(axes, 1))):
-        places = iota(axis.steps)[:, None] * axis.stride + iota(axis.window) * axis.dilation
-        x = gather(x, places, at, clamp=True)
+        indices = iota(axis.steps)[:, None] * axis.stride + iota(axis.window) * axis.dilation
+        x = gather(x, indices, at, clamp=True)
     x = permute_dims(x, [0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), -1])
     taps = dims.product(axis.window for axis in axes)
     return reshape(x, (batch, *(axis.steps for axis in axes), taps, channels))
@@ -120,24 +120,24 @@ def tap_places(
     padding: Padding,
     dilations: Sequence[int] | None = None,
 ) -> Tensor:
-    """Turn the choice of one tap of each of `patches` into flat places in the image of `shape`.
+    """Turn the choice of one tap of each of `patches` into flat indices in the image of `shape`.
 
     A tap in the padding stands for the nearest cell.
     """
     axes = _axes(shape, window, strides, padding, dilations)
-    places, pitch = iota(shape[-1]), shape[-1]
+    indices, pitch = iota(shape[-1]), shape[-1]
     for depth, axis in enumerate(reversed(axes), 1):
         starts = reshape(iota(axis.steps) * axis.stride - axis.before, [axis.steps] + [1] * depth)
         cells = starts + taps % axis.window * axis.dilation
-        places = places + clip(cells, 0, axis.size - 1) * pitch
+        indices = indices + clip(cells, 0, axis.size - 1) * pitch
         taps, pitch = taps // axis.window, pitch * axis.size
-    return places + reshape(iota(shape[0]) * pitch, [shape[0]] + [1] * (len(axes) + 1))
+    return indices + reshape(iota(shape[0]) * pitch, [shape[0]] + [1] * (len(axes) + 1))
 
 
-def sum_at(grad: Tensor, places: Tensor, shape: Shape) -> Tensor:
-    """Return zeros of `shape`, with each element of `grad` added at its flat place."""
+def sum_at(grad: Tensor, indices: Tensor, shape: Shape) -> Tensor:
+    """Return zeros of `shape`, with each element of `grad` added at its flat index."""
     wide = widened(grad)
-    total = scatter(zeros([dims.product(shape)], dtype=wide.dtype), places, wide, "add")
+    total = scatter(zeros([dims.product(shape)], dtype=wide.dtype), indices, wide, "add")
     return astype(reshape(total, shape), grad.dtype)
 
 

@@ -59,16 +59,16 @@ def _to_strings(array: Array) -> Array:
     if all(type(item) is bytes for item in array.flat):
         return array
     strings = np.empty(array.size, object)
-    for place, item in enumerate(array.flat):
+    for index, item in enumerate(array.flat):
         if not isinstance(item, str | bytes | bytearray):
             # Among numbers, the element to blame is the first that is not one.
             odd = (at for at, x in enumerate(array.flat) if type(x) not in _PYTHON_SCALARS)
-            blamed = place or next(odd, 0)
+            blamed = index or next(odd, 0)
             raise DTypeError(
                 "An array must hold only numbers of at most 64 bits or only strings, "
                 f"but element {blamed} is {array.flat[blamed]!r:.60}."
             )
-        strings[place] = (
+        strings[index] = (
             item.encode(errors="surrogateescape") if isinstance(item, str) else bytes(item)
         )
     return strings.reshape(array.shape)

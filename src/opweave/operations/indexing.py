@@ -87,15 +87,15 @@ def index(x: Tensor, key: Any) -> Tensor:
             box.append((_place_of(_as_dim(item), size), 1, 1))
     result = strided(x, *zip(*box, strict=True)) if box else x
     result = result if result.type.shape == tuple(shape) else Reshape(tuple(shape))(result)
-    for axis, place in reversed(picks):
-        place, size = as_indices(place), result.type.shape[axis]
-        check((place >= -size) & (place < size), _OUT_OF_RANGE, place, size)
-        result = gather(result, where(place < 0, place + size, place), axis, clamp=True)
+    for axis, index in reversed(picks):
+        index, size = as_indices(index), result.type.shape[axis]
+        check((index >= -size) & (index < size), _OUT_OF_RANGE, index, size)
+        result = gather(result, where(index < 0, index + size, index), axis, clamp=True)
     return result
 
 
 def _spelled_out(items: tuple[Any, ...], ndim: int) -> tuple[Any, ...]:
-    gaps = [place for place, item in enumerate(items) if item is Ellipsis]
+    gaps = [index for index, item in enumerate(items) if item is Ellipsis]
     missing = ndim - sum(item is not None and item is not Ellipsis for item in items)
     if len(gaps) > 1:
         raise OutOfRangeError("A subscript may have only one ellipsis.")
@@ -114,14 +114,14 @@ def _as_dim(item: Any) -> Dim:
     return int(np.asarray(tensor))
 
 
-def _from_end(place: Dim, size: Dim) -> Dim:
-    return place if proves(place) else dims.if_negative(place, place + size, place)
+def _from_end(index: Dim, size: Dim) -> Dim:
+    return index if proves(index) else dims.if_negative(index, index + size, index)
 
 
-def _place_of(place: Dim, size: Dim) -> Dim:
-    for slack in (place + size, size - 1 - place):
-        require(slack, _OUT_OF_RANGE, place, size, kind=OutOfRangeError)
-    return _from_end(place, size)
+def _place_of(index: Dim, size: Dim) -> Dim:
+    for slack in (index + size, size - 1 - index):
+        require(slack, _OUT_OF_RANGE, index, size, kind=OutOfRangeError)
+    return _from_end(index, size)
 
 
 def _range_of(part: slice, size: Dim) -> tuple[Dim, Dim, int]:

@@ -107,10 +107,10 @@ def truncated_normal(state: Array, *, shape: tuple[int, ...], dtype: DType) -> A
     while waiting.size:
         draws = _box_muller(_blocks(state, waiting * (size * RESERVE // 4) + block), dtype)
         accepted = np.abs(draws) < _TRUNCATION
-        places = filled[waiting, None] + accepted.cumsum(1) - 1
-        rows, columns = np.nonzero(accepted & (places < size))
-        samples[waiting[rows], places[rows, columns]] = draws[rows, columns]
-        filled[waiting] = places[:, -1] + 1
+        indices = filled[waiting, None] + accepted.cumsum(1) - 1
+        rows, columns = np.nonzero(accepted & (indices < size))
+        samples[waiting[rows], indices[rows, columns]] = draws[rows, columns]
+        filled[waiting] = indices[:, -1] + 1
         waiting, block = waiting[filled[waiting] < size], block + 1
     return _shaped(samples, shape)
 
@@ -161,8 +161,8 @@ def gamma(state: Array, alphas: Array, *, count: int) -> Array:
 def permutation(state: Array, *, size: int) -> Array:
     order = list(range(size))
     jumps = _words(state, size)[:size] % np.arange(size, 0, -1)
-    for place, jump in enumerate(jumps.tolist()):
-        order[place], order[place + jump] = order[place + jump], order[place]
+    for index, jump in enumerate(jumps.tolist()):
+        order[index], order[index + jump] = order[index + jump], order[index]
     return np.array(order, np.int64)
 
 

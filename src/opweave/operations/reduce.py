@@ -57,8 +57,8 @@ def _arg_reduction(name: str, combine: Elementwise) -> Callable[..., Tensor]:
             x.type.shape,
             axis,
         )
-        places = ArgReduce(combine, axis)(astype(x, dtypes.uint8) if x.dtype.kind == "b" else x)
-        return places if keepdims else squeeze(places, axis)
+        indices = ArgReduce(combine, axis)(astype(x, dtypes.uint8) if x.dtype.kind == "b" else x)
+        return indices if keepdims else squeeze(indices, axis)
 
     return reduce
 

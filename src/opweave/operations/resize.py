@@ -143,8 +143,8 @@ def resize_bilinear(x: Tensor, size: Sequence[Dim], grid: Grid) -> Tensor:
 def read_pixels(x: Tensor, images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """Return the channels of x at whole positions, which broadcast and are clamped."""
     batch, height, width, channels = x.type.shape
-    places = (images * height + _cells(rows, height)) * width + _cells(columns, width)
-    return gather(reshape(x, (batch * height * width, channels)), places, clamp=True)
+    indices = (images * height + _cells(rows, height)) * width + _cells(columns, width)
+    return gather(reshape(x, (batch * height * width, channels)), indices, clamp=True)
 
 
 def _crop_positions(start: Tensor, stop: Tensor, size: Dim, count: Dim) -> Tensor:

@@ -17,9 +17,7 @@ from opweave.primitives.indexing import Gather, Scatter
 from opweave.primitives.shape import Reshape
 
 Step: TypeAlias = Callable[[list[Tensor], list[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
-_UNEVEN = (
-    "Results cannot be stacked, since their sizes change from one turn or example to the next."
-)
+_UNEVEN = "Results cannot be stacked, since their sizes change between iterations or examples."
 
 
 def scan(
@@ -51,14 +49,14 @@ def scan(
     count, limit = len(initial), from_dims(length)
 
     def body(values: Values) -> Values:
-        turn, *rest = cast(Sequence[Tensor], values)
-        place = limit - 1 - turn if reverse else turn
-        carried, ys = checked(rest[:count], [Gather(0)(x, place) for x in xs])
+        iteration, *rest = cast(Sequence[Tensor], values)
+        index = limit - 1 - iteration if reverse else iteration
+        carried, ys = checked(rest[:count], [Gather(0)(x, index) for x in xs])
         filled = [
-            Scatter()(old, Reshape((1,))(place), Reshape((1, *old.type.shape[1:]))(y))
+            Scatter()(old, Reshape((1,))(index), Reshape((1, *old.type.shape[1:]))(y))
             for old, y in zip(rest[count:], ys, strict=True)
         ]
-        return [turn + 1, *carried, *filled]
+        return [iteration + 1, *carried, *filled]
 
     start = [zeros((), dtype=dtypes.int64), *initial, *stacks]
     _, *final = cast(Sequence[Tensor], while_loop(lambda values: limit > values[0], body, start))
@@ -86,8 +84,8 @@ def _scan_now(
 ) -> tuple[list[Tensor], list[Tensor]]:
     order = -1 if reverse else 1
     rows = []
-    for place in range(length)[::order]:
-        new, ys = step(carried, [x[place] for x in xs])
+    for index in range(length)[::order]:
+        new, ys = step(carried, [x[index] for x in xs])
         carried = list(new)
         rows.append(ys)
         if [y.type.shape for y in ys] != [y.type.shape for y in rows[0]]:

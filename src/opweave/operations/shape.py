@@ -256,5 +256,5 @@ def _plain(sizes: Sequence[Dim]) -> Shape:
     return tuple(plain(size) if isinstance(size, Expr) else int(size) for size in sizes)
 
 
-def _replaced(items: Sequence[Any], place: int, item: Any) -> tuple[Any, ...]:
-    return (*items[:place], item, *items[place + 1 :])
+def _replaced(items: Sequence[Any], index: int, item: Any) -> tuple[Any, ...]:
+    return (*items[:index], item, *items[index + 1 :])

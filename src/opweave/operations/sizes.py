@@ -65,9 +65,9 @@ def to_dims(x: Tensor) -> Any:
     if (cached := trace.remembered(key)) is None:
         elements = known.elements(x).copy()
         flat = Reshape((x.type.size,))(x)
-        for place in np.flatnonzero([e is known.UNKNOWN for e in elements.flat]).tolist():
-            elements.flat[place] = symbol = dims.fresh(least=-np.inf)
-            ToDim(symbol).apply(Reshape(())(Slice((place,), (1,), (1,))(flat)))
+        for index in np.flatnonzero([e is known.UNKNOWN for e in elements.flat]).tolist():
+            elements.flat[index] = symbol = dims.fresh(least=-np.inf)
+            ToDim(symbol).apply(Reshape(())(Slice((index,), (1,), (1,))(flat)))
         trace.remember(key, cached := (Tensor(elements),))
     return cached[0].numpy().tolist()
 

@@ -48,8 +48,10 @@ def square(x: Tensor) -> Tensor:
 
 
 def identity_like(matrix: Tensor) -> Tensor:
-    places = ops.iota(matrix.type.shape[-1])
-    return ops.broadcast_to(ops.astype(places[:, None] == places, matrix.dtype), matrix.type.shape)
+    indices = ops.iota(matrix.type.shape[-1])
+    return ops.broadcast_to(
+        ops.astype(indices[:, None] == indices, matrix.dtype), matrix.type.shape
+    )
 
 
 def _right_side(matrix: Tensor, rhs: Tensor, batch: Shape) -> Tensor:
@@ -88,8 +90,8 @@ def _substitute_gradient(
     grads: _Tensors, results: _Tensors, operands: _Tensors, *, lower: bool
 ) -> _Tensors:
     by_rhs = triangular_solve(operands[0].mT, grads[0], lower=not lower)
-    places = ops.iota(by_rhs.type.shape[-2])
-    is_read = places[:, None] >= places if lower else places[:, None] <= places
+    indices = ops.iota(by_rhs.type.shape[-2])
+    is_read = indices[:, None] >= indices if lower else indices[:, None] <= indices
     return [ops.where(is_read, -by_rhs @ results[0].mT, 0), by_rhs]
 
 
@@ -109,8 +111,10 @@ def _cholesky_gradient(grads: _Tensors, results: _Tensors, operands: _Tensors) -
 
 def _lower_half(x: Tensor) -> Tensor:
     """Return what lies below the diagonal, and half of the diagonal."""
-    places = ops.iota(x.type.shape[-1])
-    return ops.where(places[:, None] > places, x, ops.where(places[:, None] == places, x / 2, 0))
+    indices = ops.iota(x.type.shape[-1])
+    return ops.where(
+        indices[:, None] > indices, x, ops.where(indices[:, None] == indices, x / 2, 0)
+    )
 
 
 def _symmetric(x: Tensor) -> Tensor:

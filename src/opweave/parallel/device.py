@@ -59,8 +59,8 @@ class ParallelDevice:
         """Return each component's value. The tensors stay on their devices."""
         leaves, structure = optree.tree_flatten(value)
         columns = [parts_of(leaf, self._devices) for leaf in leaves]
-        places = range(len(self._devices))
-        return [structure.unflatten([parts[place] for parts in columns]) for place in places]
+        indices = range(len(self._devices))
+        return [structure.unflatten([parts[index] for parts in columns]) for index in indices]
 
     def broadcast(self, value: Any, /) -> Any:
         """Put the same value on every component."""
@@ -120,10 +120,10 @@ class ParallelDevice:
         leaves, structure = optree.tree_flatten(arguments)
         sources = list(map(self._source_of, leaves))
 
-        def call(place: int) -> Any:
-            nested: Any = structure.unflatten([source(place) for source in sources])
+        def call(index: int) -> Any:
+            nested: Any = structure.unflatten([source(index) for source in sources])
             results = function(*nested[0], **nested[1])
-            return optree.tree_map(lambda x: placed(as_tensor(x), self._devices[place]), results)
+            return optree.tree_map(lambda x: placed(as_tensor(x), self._devices[index]), results)
 
         return Handle(Job(call, [device.name for device in self._devices]), self._devices)
 
@@ -135,9 +135,9 @@ class ParallelDevice:
         if isinstance(leaf, ParallelTensor):
             return parts_of(leaf, self._devices).__getitem__
         if not isinstance(leaf, _ARRAYS):
-            return lambda place: leaf
+            return lambda index: leaf
         x = as_tensor(leaf)  # A variable is read once, so all components see the same value.
-        return lambda place: given_to(x, self._devices[place])
+        return lambda index: given_to(x, self._devices[index])
 
     def _combine(self, value: Any, device: str, combine: Callable[[list[Tensor]], Tensor]) -> Any:
         _expect_eager()
@@ -157,11 +157,11 @@ class ParallelDevice:
 def _total(parts: list[Tensor]) -> Tensor:
     """Add from the first to the last. Half-precision floats are added as float32."""
     ops.expect_kind("A sum across components", parts[0], "iufc")
-    for place, part in enumerate(parts):
+    for index, part in enumerate(parts):
         if part.type.shape != parts[0].type.shape:
             raise ShapeError(
                 f"Components can be added only if they have one shape, but component 0 is "
-                f"{parts[0].type} and component {place} is {part.type}."
+                f"{parts[0].type} and component {index} is {part.type}."
             )
     return functools.reduce(ops.add, map(ops.widened, parts))
 

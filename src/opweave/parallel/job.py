@@ -40,9 +40,9 @@ class Job:
         self.stopped = threading.Event()
         threads = [
             threading.Thread(
-                target=self._work, args=(call, place, name), name=f"opweave-{name}", daemon=True
+                target=self._work, args=(call, index, name), name=f"opweave-{name}", daemon=True
             )
-            for place, name in enumerate(names)
+            for index, name in enumerate(names)
         ]
         try:
             _running.add(self)
@@ -51,9 +51,9 @@ class Job:
                 thread.start()
         except BaseException:
             self.cancel()
-            for place, thread in enumerate(threads):
+            for index, thread in enumerate(threads):
                 if thread.ident is None:
-                    self._leave(place)
+                    self._leave(index)
             raise
 
     def cancel(self) -> None:
@@ -83,19 +83,19 @@ class Job:
             if time.monotonic() >= deadline:
                 return
 
-    def _work(self, call: Callable[[int], Any], place: int, name: str) -> None:
+    def _work(self, call: Callable[[int], Any], index: int, name: str) -> None:
         _current.job = self
         try:
             with cancel.using(self._token):
-                self._results[place] = call(place)
+                self._results[index] = call(index)
         except BaseException as error:
             if not self._endings:
-                self._end(_blamed(error, f"component {place} ({name})"))
+                self._end(_blamed(error, f"component {index} ({name})"))
         finally:
-            self._leave(place)
+            self._leave(index)
 
-    def _leave(self, place: int) -> None:
-        self._pending.discard(place)
+    def _leave(self, index: int) -> None:
+        self._pending.discard(index)
         if not self._pending:
             self._end(None)
             _running.discard(self)

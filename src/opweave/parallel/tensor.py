@@ -60,21 +60,21 @@ def pack(nests: Sequence[Any], devices: Sequence[Device]) -> Any:
     """Turn a nest of tensors for each device into one nest of parallel tensors."""
     paths, _, structure = optree.tree_flatten_with_path(nests[0])
     rows = []
-    for place, nest in enumerate(nests):
+    for index, nest in enumerate(nests):
         leaves, found = optree.tree_flatten(nest)
         if found != structure:
             raise OpweaveError(
                 f"The components' values must nest alike, but component 0 has {structure} "
-                f"and component {place} has {found}."
+                f"and component {index} has {found}."
             )
         rows.append([as_tensor(leaf) for leaf in leaves])
     packed = []
     for path, parts in zip(paths, zip(*rows, strict=True), strict=True):
-        for place, part in enumerate(parts):
+        for index, part in enumerate(parts):
             if part.dtype != parts[0].dtype:
                 raise DTypeError(
                     f"The value{located(path)} is {dtypes.name(parts[0].dtype)} in component 0, "
-                    f"but {dtypes.name(part.dtype)} in component {place}."
+                    f"but {dtypes.name(part.dtype)} in component {index}."
                 )
         packed.append(ParallelTensor(list(map(given_to, parts, devices)), devices))
     return structure.unflatten(packed)

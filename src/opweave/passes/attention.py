@@ -111,13 +111,13 @@ def _attention(weights: Tensor, values: Tensor, rank: int, *, transposed: bool) 
     formula: Formula = 0
     score: Formula = 0
     *steps, (dots, layout, _) = path
-    for x, place, operand in reversed(steps):
+    for x, index, operand in reversed(steps):
         primitive, operands = _call(x)
         if isinstance(primitive, Softmax):
             score, formula, softmax = formula, 0, x
         elif isinstance(primitive, Elementwise | Cast):
             parts = (
-                formula if number == operand else _mask(each, place, extras, _MAX_MASK_DEPTH)
+                formula if number == operand else _mask(each, index, extras, _MAX_MASK_DEPTH)
                 for number, each in enumerate(operands)
             )
             formula = (primitive, *parts)
@@ -145,31 +145,31 @@ def _path(
             is_dense_layer = any(map(is_weight_only, call.operands))
             return [(x, layout, 0)] if own and not is_dense_layer else None
         case Softmax(axis=axis) if not past_softmax and axis == layout.key_axis:
-            past_softmax, places = True, [0]
+            past_softmax, indices = True, [0]
         case Transpose() | Reshape() as view:
-            inner, places = layout.before(view, call.operands[0].type.shape), [0]
+            inner, indices = layout.before(view, call.operands[0].type.shape), [0]
         case Elementwise() | Cast() if past_softmax:
-            places = [n for n, each in enumerate(call.operands) if each.dtype != bool]
+            indices = [n for n, each in enumerate(call.operands) if each.dtype != bool]
         case Elementwise() as primitive:
-            places = _scaled_operands(primitive, call.operands)
+            indices = _scaled_operands(primitive, call.operands)
         case _:
             return None
-    for place in places:
-        operand = call.operands[place]
+    for index in indices:
+        operand = call.operands[index]
         if inner is None or operand.type.shape != inner.shape or operand.dtype.kind == "c":
             continue
         if sum(each is operand for each in call.operands) > 1:
             continue
         rest = _path(operand, inner, past_softmax=past_softmax, room=room - 1)
         if rest and (not isinstance(call.primitive, Softmax) or rest[-1][0].dtype == x.dtype):
-            return [(x, layout, place), *rest]
+            return [(x, layout, index), *rest]
     return None
 
 
 def _scaled_operands(primitive: Elementwise, operands: tuple[Tensor, ...]) -> list[int]:
-    """Return the places of the operands that a primitive only scales or masks."""
+    """Return the indices of the operands that a primitive only scales or masks."""
     if primitive == SELECT:
-        return [place for place in (1, 2) if scalar_of(operands[3 - place]) == 0]
+        return [index for index in (1, 2) if scalar_of(operands[3 - index]) == 0]
     return {MULTIPLY: [0, 1], DIVIDE: [0]}.get(primitive, [])
 
 

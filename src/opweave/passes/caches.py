@@ -156,32 +156,32 @@ def carry_as_scattered(graph: Graph) -> Graph:
         operation, nodes.origins = node.operation.map_graphs(carry_as_scattered), node.origins
         inputs, outputs = list(node.inputs), list(node.outputs)
         after = Nodes()
-        for place in range(len(inputs)) if isinstance(operation, While) else ():
+        for index in range(len(inputs)) if isinstance(operation, While) else ():
             assert isinstance(operation, While) and isinstance(node.operation, While)
-            if views := _views_to_scatter(node.operation.body, place):
-                test, body = (_taking(each, place, views) for each in operation.graphs)
-                operation = replace(operation, test=test, body=_giving(body, place, views))
-                inputs[place] = _through(nodes, views, inputs[place])
-                result, outputs[place] = outputs[place], Value(inputs[place].type)
-                _back(after, views, outputs[place], result)
+            if views := _views_to_scatter(node.operation.body, index):
+                test, body = (_taking(each, index, views) for each in operation.graphs)
+                operation = replace(operation, test=test, body=_giving(body, index, views))
+                inputs[index] = _through(nodes, views, inputs[index])
+                result, outputs[index] = outputs[index], Value(inputs[index].type)
+                _back(after, views, outputs[index], result)
         nodes.keep(node, operation, inputs, outputs)
         nodes += after
     return nodes.in_place_of(graph)
 
 
-def _views_to_scatter(body: Graph, place: int) -> list[Node]:
+def _views_to_scatter(body: Graph, index: int) -> list[Node]:
     """Return the views between a carried value and the scatters that give its successor."""
-    if not body.symbols.isdisjoint(dims.symbols(body.inputs[place].type.shape)):
+    if not body.symbols.isdisjoint(dims.symbols(body.inputs[index].type.shape)):
         return []
     views: list[Node] | None = None
-    value = body.outputs[place]
+    value = body.outputs[index]
     while (node := value.producer) and isinstance(node.operation, Scatter | Reshape | Transpose):
         if isinstance(node.operation, Scatter):
             views = []
         elif views is not None:
             views.insert(0, node)
         value = node.inputs[0]
-    if value is not body.inputs[place] or not views:
+    if value is not body.inputs[index] or not views:
         return []
     return views if all(body.own_symbols.isdisjoint(view.needs) for view in views) else []
 
@@ -199,14 +199,14 @@ def _back(nodes: Nodes, views: list[Node], value: Value, giving: Value) -> None:
         value = nodes.add(inverse, value, giving=giving if view is views[0] else None)
 
 
-def _taking(graph: Graph, place: int, views: list[Node]) -> Graph:
+def _taking(graph: Graph, index: int, views: list[Node]) -> Graph:
     nodes, inputs = Nodes(), list(graph.inputs)
-    inputs[place] = Value(views[-1].outputs[0].type)
-    _back(nodes, views, inputs[place], graph.inputs[place])
+    inputs[index] = Value(views[-1].outputs[0].type)
+    _back(nodes, views, inputs[index], graph.inputs[index])
     return replace(graph, inputs=tuple(inputs), nodes=(*nodes, *graph.nodes))
 
 
-def _giving(graph: Graph, place: int, views: list[Node]) -> Graph:
+def _giving(graph: Graph, index: int, views: list[Node]) -> Graph:
     nodes, outputs = Nodes(graph.nodes), list(graph.outputs)
-    outputs[place] = _through(nodes, views, outputs[place])
+    outputs[index] = _through(nodes, views, outputs[index])
     return replace(graph, nodes=tuple(nodes), outputs=tuple(outputs))

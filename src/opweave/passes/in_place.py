@@ -19,9 +19,9 @@ def update_in_place(graph: Graph) -> Graph:
     marks = _Marks()
     for node in graph.walk():
         if isinstance(node.operation, While):
-            for place in range(len(node.inputs)):
-                if chain := _chain_of_loop(node, place):
-                    marks.loops.setdefault(node, set()).add(place)
+            for index in range(len(node.inputs)):
+                if chain := _chain_of_loop(node, index):
+                    marks.loops.setdefault(node, set()).add(index)
                     marks.links.update(chain)
     return marks.applied(graph, {}) if marks.loops else graph
 
@@ -32,7 +32,7 @@ def overwritten(node: Node) -> list[Value]:
     if isinstance(operation, Scatter):
         return [node.inputs[0]] if operation.in_place else []
     if isinstance(operation, While):
-        return [node.inputs[place] for place in operation.donated]
+        return [node.inputs[index] for index in operation.donated]
     inner = {v for graph in operation.graphs for each in graph.nodes for v in overwritten(each)}
     return [value for value in dict.fromkeys(node.reads) if value in inner]
 
@@ -40,21 +40,21 @@ def overwritten(node: Node) -> list[Value]:
 _Link = tuple[Node, int]  # A node that takes the value over, and the operand's place.
 
 
-def _chain_of_loop(loop: Node, place: int) -> list[_Link] | None:
+def _chain_of_loop(loop: Node, index: int) -> list[_Link] | None:
     test, body = loop.operation.graphs
-    if not all(map(_only_reads, _readers(test.users(), test.inputs[place]))):
+    if not all(map(_only_reads, _readers(test.users(), test.inputs[index]))):
         return None
-    found = _follow(body, body.inputs[place])
-    return found[1] if found and found[0] == place else None
+    found = _follow(body, body.inputs[index])
+    return found[1] if found and found[0] == index else None
 
 
 def _follow(graph: Graph, value: Value) -> tuple[int, list[_Link]] | None:
     """Return the output at which the chain from `value` ends, and its links."""
     graph = _writes_last(graph)
-    users, turn = graph.users(), {node: at for at, node in enumerate((*graph.nodes, None))}
+    users, order = graph.users(), {node: at for at, node in enumerate((*graph.nodes, None))}
     links: list[_Link] = []
     while value in users:
-        *readers, last = sorted(_readers(users, value), key=turn.__getitem__) or [None]
+        *readers, last = sorted(_readers(users, value), key=order.__getitem__) or [None]
         if not all(map(_only_reads, readers)) or last in readers or last not in users[value]:
             return None
         if last is None:
@@ -89,11 +89,11 @@ def _step(node: Node, value: Value) -> tuple[int, list[_Link]] | None:
         return ends[0][0], [link for end in ends if end for link in end[1]]
     if node.reads.count(value) != 1 or value not in node.inputs:
         return None
-    place = node.inputs.index(value)
-    if isinstance(node.operation, Scatter) and place == 0:
+    index = node.inputs.index(value)
+    if isinstance(node.operation, Scatter) and index == 0:
         return 0, [(node, 0)]
-    if isinstance(node.operation, While) and _chain_of_loop(node, place):
-        return place, [(node, place)]
+    if isinstance(node.operation, While) and _chain_of_loop(node, index):
+        return index, [(node, index)]
     return None
 
 
@@ -134,9 +134,9 @@ class _Marks:
             if isinstance(operation, Scatter):
                 operation = replace(operation, in_place=(node, 0) in self.links)
             elif isinstance(operation, While):
-                places = tuple(sorted(self.loops.get(node, ())))
-                donated = tuple(place for place in places if (node, place) in self.links)
-                operation = replace(operation, in_place=places, donated=donated)
+                indices = tuple(sorted(self.loops.get(node, ())))
+                donated = tuple(index for index in indices if (node, index) in self.links)
+                operation = replace(operation, in_place=indices, donated=donated)
             inputs = [renamed.get(value, value) for value in node.inputs]
             types = [value.type for value in node.outputs]
             nodes.append(Node(operation, inputs, types, node.origins))

@@ -34,8 +34,8 @@ class Check(Primitive):
 
     def reference(self, passed: Array, *details: Array) -> tuple[()]:
         if not passed.all():
-            place = np.argmin(passed)
-            raise self.error([np.broadcast_to(x, passed.shape).flat[place] for x in details])
+            index = np.argmin(passed)
+            raise self.error([np.broadcast_to(x, passed.shape).flat[index] for x in details])
         return ()
 
     def batch(self, *operands: Tensor) -> None:

@@ -54,7 +54,7 @@ class Cond(Control):
 class While(Control):
     """While `test` of the carried values gives true, replace them by `body` of them.
 
-    A size that changes from turn to turn is a symbol that each graph takes from its inputs.
+    A size that changes between iterations is a symbol that each graph takes from its inputs.
     `in_place` lists the carried values that the body overwrites. The loop first copies those,
     unless they are `donated` by an enclosing loop.
     """

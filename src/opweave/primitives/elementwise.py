@@ -74,8 +74,8 @@ class Elementwise(Primitive):
 
         return np.asarray(np.frompyfunc(element, len(operands), 1)(*operands), object)
 
-    def vjp(self, place: int, grad: Tensor, out: Tensor, *operands: Tensor) -> Tensor | None:
-        return self.vjps[place](grad, out, *operands) if self.vjps else None
+    def vjp(self, index: int, grad: Tensor, out: Tensor, *operands: Tensor) -> Tensor | None:
+        return self.vjps[index](grad, out, *operands) if self.vjps else None
 
     def batch(self, *operands: Tensor) -> Tensor:
         return self(*of_one_rank(*operands))
@@ -110,7 +110,7 @@ class Cast(Primitive):
 
         return np.asarray(np.frompyfunc(element, 1, 1)(x), object)
 
-    def vjp(self, place: int, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    def vjp(self, index: int, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
         return Cast(x.dtype)(grad)
 
     def batch(self, x: Tensor) -> Tensor:

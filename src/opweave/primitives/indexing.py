@@ -1,4 +1,4 @@
-"""Reading and writing at places that the data gives.
+"""Reading and writing at indices that the data gives.
 
 These cannot fault: `operations` checks indices beforehand, where a bad one is an error.
 """
@@ -60,13 +60,13 @@ class Gather(Primitive):
             return self.reference(x, indices.astype(np.int64))
         return None
 
-    def vjp(self, place: int, grad: Tensor, out: Tensor, x: Tensor, indices: Tensor) -> Tensor:
+    def vjp(self, index: int, grad: Tensor, out: Tensor, x: Tensor, indices: Tensor) -> Tensor:
         others = list(x.type.shape)
         size = others.pop(self.axis)
         rows = moved(grad, range(self.axis, self.axis + indices.ndim), 0)
-        places = Reshape((indices.type.size,))(_clamped(indices, size))
+        positions = Reshape((indices.type.size,))(_clamped(indices, size))
         zeros = Broadcast((size, *others))(constant(0, x))
-        total = Scatter(ADD)(zeros, places, Reshape((indices.type.size, *others))(rows))
+        total = Scatter(ADD)(zeros, positions, Reshape((indices.type.size, *others))(rows))
         return moved(total, range(1), self.axis)
 
     def batch(self, x: Tensor, indices: Tensor) -> Tensor:
@@ -82,8 +82,8 @@ class Gather(Primitive):
         # The examples lie end to end along the axis.
         count, size = x.type.shape[0], x.type.shape[axis + 1]
         joined = (*x.type.shape[1 : axis + 1], count * size, *x.type.shape[axis + 2 :])
-        places = _clamped(indices, size) + of_rank(_starts(count, size, indices), indices.ndim)
-        taken = self(Reshape(joined)(moved(x, range(1), axis)), places)
+        positions = _clamped(indices, size) + of_rank(_starts(count, size, indices), indices.ndim)
+        taken = self(Reshape(joined)(moved(x, range(1), axis)), positions)
         return moved(taken, range(axis, axis + 1), 0)
 
     def is_rowwise(self, rows: Rows, axis: int, out: Shape, x: Shape, indices: Shape) -> bool:
@@ -131,7 +131,7 @@ class Scatter(Primitive):
         return result
 
     def vjp(
-        self, place: int, grad: Tensor, out: Tensor, x: Tensor, indices: Tensor, updates: Tensor
+        self, index: int, grad: Tensor, out: Tensor, x: Tensor, indices: Tensor, updates: Tensor
     ) -> Tensor | None:
         size = x.type.shape[0]
         if size == 0:
@@ -145,26 +145,26 @@ class Scatter(Primitive):
 
         counts = _is_inside(indices, size)
         if self.combine is None:
-            if place == 0:
+            if index == 0:
                 return Scatter()(grad, indices, Broadcast(updates.type.shape)(constant(0, x)))
             if indices.type.size != 1:  # Of several updates of one row, only the last shows.
-                turns = Iota(indices.type.size, dtypes.int64)()
-                last = Scatter()(Broadcast((size,))(constant(0, turns)), indices, turns)
-                counts = counts & (rows_of(last) == turns)
+                order = Iota(indices.type.size, dtypes.int64)()
+                last = Scatter()(Broadcast((size,))(constant(0, order)), indices, order)
+                counts = counts & (rows_of(last) == order)
             grad = rows_of(grad)
         elif self.combine == ADD:
-            if place == 0:
+            if index == 0:
                 return grad
             grad = rows_of(grad)
         elif self.combine == MULTIPLY:
-            if place == 0:
+            if index == 0:
                 return Scatter(MULTIPLY)(grad, indices, updates)
             grad = rows_of(grad) * _products_of_others(x, indices, updates)
         else:
             # As in TensorFlow, equal extremes share it.
             stays, wins = Cast(x.dtype)(x == out), Cast(x.dtype)(updates == rows_of(out))
             share = grad / Scatter(ADD)(stays, indices, wins)
-            if place == 0:
+            if index == 0:
                 return stays * share
             grad = wins * rows_of(share)
         return masked(of_rank(counts, x.ndim), grad)
@@ -176,11 +176,11 @@ class Scatter(Primitive):
         # The examples lie end to end, so an index outside its own must be outside them all.
         x, indices, updates = for_each_example(x, indices, updates)
         count, size, *row = x.type.shape
-        places = indices + of_rank(_starts(count, size, indices), 2)
-        places = SELECT(_is_inside(indices, size), places, constant(-1, indices))
+        positions = indices + of_rank(_starts(count, size, indices), 2)
+        positions = SELECT(_is_inside(indices, size), positions, constant(-1, indices))
         result = Scatter(self.combine)(
             Reshape((count * size, *row))(x),
-            Reshape((indices.type.size,))(places),
+            Reshape((indices.type.size,))(positions),
             Reshape((indices.type.size, *row))(updates),
         )
         return Reshape(x.type.shape)(result)
@@ -192,7 +192,7 @@ class Scatter(Primitive):
 
 
 def _products_of_others(x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    """Return for each update the product of the other factors of its place, also at zeros."""
+    """Return for each update the product of the other factors of its index, also at zeros."""
     is_zero = Cast(dtypes.int64)(updates == 0)
     factors = SELECT(updates == 0, constant(1, x), updates)
     zeros = Scatter(ADD)(Broadcast(x.type.shape)(constant(0, is_zero)), indices, is_zero)

@@ -29,8 +29,8 @@ class MatMul(Primitive):
     def reference(self, x: Array, y: Array) -> Array:
         return np.matmul(x, y)
 
-    def vjp(self, place: int, grad: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        if place == 0:
+    def vjp(self, index: int, grad: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        if index == 0:
             return self(grad, _transposed(y))
         if any(size != 1 for size in y.type.shape[:-2]):
             return self(_transposed(x), grad)
@@ -84,8 +84,8 @@ class Conv(Primitive):
                 total += (patch.swapaxes(0, 1) @ weights.swapaxes(0, 1)).swapaxes(0, 1)
         return total.reshape(shape)
 
-    def vjp(self, place: int, grad: Tensor, out: Tensor, x: Tensor, kernel: Tensor) -> Tensor:
-        if place == 0:
+    def vjp(self, index: int, grad: Tensor, out: Tensor, x: Tensor, kernel: Tensor) -> Tensor:
+        if index == 0:
             return self.image_vjp(grad, kernel, x.type.shape)
         layout = self.strides, "VALID", self.dilations, self.groups
         return operators().conv_kernel_gradient(x, grad, kernel.type.shape, *layout)

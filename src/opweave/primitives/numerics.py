@@ -15,9 +15,9 @@ def solve(matrix: Array, rhs: Array) -> Array:
 
 def substitute(matrix: Array, rhs: Array, *, lower: bool) -> Array:
     result, size = rhs.copy(), matrix.shape[-1]
-    for place in range(size) if lower else reversed(range(size)):
-        row = slice(place, place + 1)
-        solved = slice(place) if lower else slice(place + 1, size)
+    for index in range(size) if lower else reversed(range(size)):
+        row = slice(index, index + 1)
+        solved = slice(index) if lower else slice(index + 1, size)
         result[..., row, :] -= matrix[..., row, solved] @ result[..., solved, :]
         result[..., row, :] /= matrix[..., row, row]
     return result

@@ -76,7 +76,7 @@ class Reduce(Primitive):
             x = np.frompyfunc(self.combine.on_dims, 2, 1).reduce(x, axis, keepdims=True)
         return x
 
-    def vjp(self, place: int, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    def vjp(self, index: int, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
         if self.combine == ADD:
             return Broadcast(x.type.shape)(grad)
         if self.combine == MULTIPLY:
@@ -109,7 +109,7 @@ class Reduce(Primitive):
 class ArgReduce(Primitive):
     """The first place of the maximum or minimum along an axis, which stays with size 1.
 
-    As in TensorFlow, NaN never wins, and the place is 0 if nothing beats the type's finite extreme.
+    As in TensorFlow, NaN never wins, and the index is 0 if nothing beats the type's finite extreme.
     """
 
     combine: Elementwise
@@ -148,7 +148,7 @@ class Cumulative(Primitive):
     def reference(self, x: Array) -> Array:
         return ufunc(self.combine).accumulate(x, self.axis, x.dtype)
 
-    def vjp(self, place: int, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    def vjp(self, index: int, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
         totals = Cumulative(ADD, self.axis)
 
         def from_the_end(terms: Tensor) -> Tensor:
@@ -190,7 +190,7 @@ class Pool(Primitive):
             ufunc(self.combine)(result, under_tap(x, tap, shape[1:-1], self.strides), out=result)
         return result
 
-    def vjp(self, place: int, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    def vjp(self, index: int, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
         if self.combine == MAXIMUM:
             return operators().max_pool_transpose(grad, x, self.window, self.strides)
         assert self.combine == ADD

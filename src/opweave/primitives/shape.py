@@ -22,7 +22,7 @@ class Movement(Primitive):
 
 @dataclass(frozen=True)
 class View(Movement):
-    """Each element of the result is one of the only operand's, at a place that shapes decide."""
+    """Each element of the result is one of the only operand's, at an index that shapes decide."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Reshape(View):
     def reference(self, x: Array) -> Array:
         return x.reshape(self.shape)
 
-    def vjp(self, place: int, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    def vjp(self, index: int, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
         return Reshape(x.type.shape)(grad)
 
     def batch(self, x: Tensor) -> Tensor:
@@ -57,7 +57,7 @@ class Transpose(View):
     def reference(self, x: Array) -> Array:
         return x.transpose(self.order)
 
-    def vjp(self, place: int, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    def vjp(self, index: int, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
         return self.inverse(grad)
 
     def batch(self, x: Tensor) -> Tensor:
@@ -83,7 +83,7 @@ class Broadcast(View):
     def reference(self, x: Array) -> Array:
         return x if x.shape == self.shape else np.broadcast_to(x, cast(Any, self.shape))
 
-    def vjp(self, place: int, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    def vjp(self, index: int, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
         return grad
 
     def batch(self, x: Tensor) -> Tensor:
@@ -108,7 +108,7 @@ class Slice(View):
     def reference(self, x: Array) -> Array:
         return x[tuple(map(_as_slice, self.starts, self.sizes, self.steps)) or ...]
 
-    def vjp(self, place: int, grad: Tensor, out: Tensor, x: Tensor) -> Tensor | None:
+    def vjp(self, index: int, grad: Tensor, out: Tensor, x: Tensor) -> Tensor | None:
         if 0 in self.sizes:
             return None
         widths = []
@@ -163,9 +163,9 @@ class Concat(Movement):
     def reference(self, *parts: Array) -> Array:
         return np.concatenate(parts, self.axis)
 
-    def vjp(self, place: int, grad: Tensor, out: Tensor, *parts: Tensor) -> Tensor:
-        start = sum(part.type.shape[self.axis] for part in parts[:place])
-        return cut_along(grad, self.axis, start, parts[place].type.shape[self.axis])
+    def vjp(self, index: int, grad: Tensor, out: Tensor, *parts: Tensor) -> Tensor:
+        start = sum(part.type.shape[self.axis] for part in parts[:index])
+        return cut_along(grad, self.axis, start, parts[index].type.shape[self.axis])
 
     def batch(self, *parts: Tensor) -> Tensor:
         return Concat(self.axis + 1)(*for_each_example(*parts))
@@ -189,8 +189,8 @@ class Pad(Movement):
         result[tuple(slice(before, before + n) for n, (before, _) in spans)] = x
         return result
 
-    def vjp(self, place: int, grad: Tensor, out: Tensor, x: Tensor, fill: Tensor) -> Tensor:
-        if place == 0:
+    def vjp(self, index: int, grad: Tensor, out: Tensor, x: Tensor, fill: Tensor) -> Tensor:
+        if index == 0:
             starts = tuple(before for before, _ in self.widths)
             return Slice(starts, x.type.shape, (1,) * x.ndim)(grad)
         return operators().where(self._is_fill(x.type.shape), grad, 0)

@@ -102,16 +102,16 @@ def part(column: Column, start: int, stop: int) -> Column:
 
 def pick(column: Column, steps: Steps) -> Column:
     """Follow a path in each value."""
-    for place, step in enumerate(steps):
+    for index, step in enumerate(steps):
         if isinstance(column, Literal):
-            return Literal(values.follow(column.value, steps[place:]))
+            return Literal(values.follow(column.value, steps[index:]))
         if isinstance(column, pa.StructArray) and isinstance(step, Key) and not column.null_count:
             name = values.find_name(step, column.type.names)
             column = Literal(MISSING) if name is None else normalised(column.field(name))
         elif isinstance(column, pa.FixedSizeListArray) and _is_element(step, column):
             column = normalised(pc.list_element(column, step))
         else:
-            rest = steps[place:]
+            rest = steps[index:]
             return [values.follow(x, rest) for x in to_values(column, len(column))]
     return column
 

@@ -19,8 +19,12 @@ def as_rows(gradient: Tensor) -> tuple[Tensor, Tensor] | None:
     if not (parts := _parts(gradient)):
         return None
     indices, rows = (ops.concat(column) for column in zip(*parts, strict=True))
-    distinct, places = ops.host_call(_distinct, [indices], [(dtypes.int64, indices.type.shape)] * 2)
-    return distinct, ops.scatter(ops.zeros(rows.type.shape, dtype=rows.dtype), places, rows, "add")
+    distinct, positions = ops.host_call(
+        _distinct, [indices], [(dtypes.int64, indices.type.shape)] * 2
+    )
+    return distinct, ops.scatter(
+        ops.zeros(rows.type.shape, dtype=rows.dtype), positions, rows, "add"
+    )
 
 
 def _parts(gradient: Tensor) -> list[tuple[Tensor, Tensor]]:
@@ -36,7 +40,7 @@ def _parts(gradient: Tensor) -> list[tuple[Tensor, Tensor]]:
 
 
 def _distinct(indices: Array) -> tuple[Array, Array]:
-    values, places = np.unique(indices, return_inverse=True)
+    values, positions = np.unique(indices, return_inverse=True)
     padded = np.full(indices.shape, -1, np.int64)
     padded[: values.size] = values
-    return padded, places.astype(np.int64)
+    return padded, positions.astype(np.int64)

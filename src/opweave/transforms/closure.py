@@ -57,8 +57,8 @@ def close_over(
     # An outermost trace has further inputs, for the variables that it reads.
     graph = dataclasses.replace(graph, inputs=graph.inputs[: len(types)])
     captured = captured_by(graph, trace)
-    places = [*trace.devices, *(x.device for x in (*operands, *captured.values()))]
-    device = HOST if trace.parent else common_device(places)
+    devices = [*trace.devices, *(x.device for x in (*operands, *captured.values()))]
+    device = HOST if trace.parent else common_device(devices)
     return Closure(graph, captured, tuple(trace.written), device)
 
 

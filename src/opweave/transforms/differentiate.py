@@ -48,13 +48,13 @@ def value_and_grad(
 
     @functools.wraps(function, updated=())
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
-        places = _places(numbers, len(args))
+        indices = _places(numbers, len(args))
 
         def of_chosen(*chosen: Any) -> Any:
-            given = dict(zip(places, chosen, strict=True))
-            return function(*[given.get(place, x) for place, x in enumerate(args)], **kwargs)
+            given = dict(zip(indices, chosen, strict=True))
+            return function(*[given.get(index, x) for index, x in enumerate(args)], **kwargs)
 
-        value, pullback, *aux = vjp(of_chosen, *[args[place] for place in places], has_aux=has_aux)
+        value, pullback, *aux = vjp(of_chosen, *[args[index] for index in indices], has_aux=has_aux)
         grads = pullback(_unit_like(value))
         return (value, *aux) if has_aux else value, grads[0] if isinstance(argnums, int) else grads
 
@@ -64,10 +64,10 @@ def value_and_grad(
 def _places(numbers: Sequence[int], count: int) -> list[int]:
     if not all(-count <= number < count for number in numbers):
         raise OpweaveError(f"argnums is {numbers}, but the call has {count} positional arguments.")
-    places = [number % count for number in numbers]
-    if len(set(places)) < len(places):
+    indices = [number % count for number in numbers]
+    if len(set(indices)) < len(indices):
         raise OpweaveError(f"argnums {numbers} names an argument twice.")
-    return places
+    return indices
 
 
 def _unit_like(value: Any) -> Tensor:

@@ -1,7 +1,7 @@
 """Reverse-mode differentiation of a graph.
 
-A branch, or a turn of a loop, is run again on the way back. So a loop keeps for each turn only
-what it carried into it, and of that only what the way back reads.
+A branch or an iteration is run again in the backward pass. So a loop keeps for each iteration only
+what it carried into it, and of that only what the backward pass reads.
 """
 
 import functools
@@ -25,7 +25,7 @@ from opweave.primitives.shape import Pad, Reshape, Slice
 from opweave.transforms.closure import Closure, close_over
 from opweave.transforms.gradient_sums import Cuts, GradientSums
 from opweave.transforms.replay import Replay, at_once, is_unrepeatable
-from opweave.transforms.trips import trip_count
+from opweave.transforms.trip_count import trip_count
 
 # Takes the gradients of a node's results out of the sums, and adds those of what it reads.
 _Pullback: TypeAlias = Callable[[GradientSums], None]
@@ -91,17 +91,17 @@ class Tape(Replay):
             case Slice() as cut if (axis := cut.only_axis(operands[0].type.shape)) is not None:
                 cuts.add(node.inputs[0], operands[0].type.shape, axis, cut, grads[0])
             case primitive:
-                for place, value in enumerate(node.inputs):
-                    if value in self._active and not self._skips_border(node, place, grads, sums):
-                        grad = primitive.vjp(place, grads[0], results[0], *operands)
+                for index, value in enumerate(node.inputs):
+                    if value in self._active and not self._skips_border(node, index, grads, sums):
+                        grad = primitive.vjp(index, grads[0], results[0], *operands)
                         self._give([value], [grad], sums)
 
     def _skips_border(
-        self, node: Node, place: int, grads: list[Tensor], sums: GradientSums
+        self, node: Node, index: int, grads: list[Tensor], sums: GradientSums
     ) -> bool:
         """Take a padded image's gradient straight to the image, if none is wanted of the border."""
-        conv, padding = self.primitive(node), node.inputs[place].producer
-        if place or not isinstance(conv, Conv) or padding is None:
+        conv, padding = self.primitive(node), node.inputs[index].producer
+        if index or not isinstance(conv, Conv) or padding is None:
             return False
         if not isinstance(pad := self.primitive(padding), Pad):
             return False
@@ -174,10 +174,10 @@ class Tape(Replay):
         _, body = node.operation.graphs
         if body.symbols:
             raise UnsupportedError("A loop whose values change their sizes has no gradient.")
-        places = [body.inputs.index(value) for value in self._wanted(body.inputs)]
+        indices = [body.inputs.index(value) for value in self._wanted(body.inputs)]
         captures = self._wanted(body.captures)
         length = trip_count(self, node)
-        kept, turn_back = self._turn_back(body, places, captures)
+        kept, turn_back = self._turn_back(body, indices, captures)
 
         def forward(carried: list[Tensor], _: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
             inner = self.enter(body, carried)
@@ -191,39 +191,39 @@ class Tape(Replay):
             return Replay(turn_back.captured).call(turn_back.graph, [*rows, *grads]), []
 
         def pullback(sums: GradientSums) -> None:
-            last = self.take([*(node.outputs[place] for place in places), *captures], sums)
+            last = self.take([*(node.outputs[index] for index in indices), *captures], sums)
             first, _ = at_once(
                 lambda: ops.scan(backward, last, history, length=length, reverse=True)
             )
-            sums.update(zip(captures, first[len(places) :], strict=True))
-            self._give([node.inputs[place] for place in places], first[: len(places)], sums)
+            sums.update(zip(captures, first[len(indices) :], strict=True))
+            self._give([node.inputs[index] for index in indices], first[: len(indices)], sums)
 
         self._pullbacks[node] = pullback
         return results
 
     def _turn_back(
-        self, body: Graph, places: list[int], captures: list[Value]
+        self, body: Graph, indices: list[int], captures: list[Value]
     ) -> tuple[list[Value], Closure]:
-        """Trace one turn of the way back, and return the values of the body that it reads too.
+        """Trace one backward iteration, and return the values of the body that it reads too.
 
-        It takes those, then the gradients of the carried `places` and the sums for the `captures`.
-        It gives the gradients and sums of the turn before.
+        It takes those, then the gradients of the carried `indices` and the sums for the `captures`.
+        It gives the gradients and sums of the iteration before.
         """
         others = [*self._draws(body), *_list_reads(body)]
         if not shape_symbols(others).isdisjoint(body.own_symbols):
             raise UnsupportedError("A loop draws values whose sizes change, so it has no gradient.")
         offered = [*body.inputs, *others]
-        summed = [*(body.inputs[place] for place in places), *captures]
+        summed = [*(body.inputs[index] for index in indices), *captures]
 
-        def turn(*tensors: Tensor) -> list[Tensor]:
+        def iteration(*tensors: Tensor) -> list[Tensor]:
             count, given, grads = len(body.inputs), tensors[: len(offered)], tensors[len(offered) :]
             inner = self._rerun(body, given[:count], others, given[count:])
-            sums = GradientSums(zip(captures, grads[len(places) :], strict=True))
-            by_place = dict(zip(places, grads, strict=False))
+            sums = GradientSums(zip(captures, grads[len(indices) :], strict=True))
+            by_place = dict(zip(indices, grads, strict=False))
             inner.pull(body, [*map(by_place.get, range(count))], sums)
             return inner.take(summed, sums)
 
-        closure = close_over(turn, [self.sized(value.type) for value in (*offered, *summed)])
+        closure = close_over(iteration, [self.sized(value.type) for value in (*offered, *summed)])
         graph, users = closure.graph, closure.graph.users()
         read = {old: new for old, new in zip(offered, graph.inputs, strict=False) if new in users}
         graph = Graph((*read.values(), *graph.inputs[len(offered) :]), graph.nodes, graph.outputs)

@@ -45,12 +45,12 @@ def vmap(function: Callable[..., R], in_axes: Any = 0, out_axes: Any = 0) -> Cal
         arguments: Any = args, kwargs
         leaves, nesting = optree.tree_flatten(arguments)
         axes = per_leaf(in_axes, args, "in_axes") + per_leaf(0, kwargs, "in_axes")
-        places = [place for place, axis in enumerate(axes) if axis is not None]
-        inputs, size = _stacks([ops.moveaxis(ops.asarray(leaves[p]), axes[p], 0) for p in places])
+        indices = [index for index, axis in enumerate(axes) if axis is not None]
+        inputs, size = _stacks([ops.moveaxis(ops.asarray(leaves[p]), axes[p], 0) for p in indices])
         seen = []
 
         def of_example(*rows: Tensor) -> list[Tensor]:
-            given = dict(zip(places, rows, strict=True))
+            given = dict(zip(indices, rows, strict=True))
             example: Any = nesting.unflatten(given.get(p, leaf) for p, leaf in enumerate(leaves))
             outputs, result_nesting = flatten(function(*example[0], **example[1]))
             seen.append(result_nesting)
@@ -109,9 +109,9 @@ class _Batch(Replay):
 
     def fetch(self, values: Sequence[Value], like: Sequence[Value] = ()) -> list[Tensor]:
         tensors = super().fetch(values)
-        for place, target in enumerate(like):
+        for index, target in enumerate(like):
             if target in self._mapped:
-                tensors[place] = self._stacked(values[place])
+                tensors[index] = self._stacked(values[index])
         return tensors
 
     def placed(self, value: Value, axis: int | None) -> Tensor:
@@ -134,7 +134,7 @@ class _Batch(Replay):
             case While(test=test) if test.outputs[0] not in self._mapped:
                 return super().results(node)
             case Cond() | While() | Host():
-                # No example may run, and perhaps fail in, a branch or a turn that is not its own.
+                # No example may run, and perhaps fail in, another's branch or iteration.
                 return self._one_by_one((node,), node.outputs)
             case Conv() if node.inputs[1] in self._mapped and isinstance(self._size, Expr):
                 return self._one_by_one((node,), node.outputs)  # Groups cannot be symbolic.

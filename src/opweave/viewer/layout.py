@@ -31,7 +31,7 @@ def lay_out(count: int, edges: Collection[Edge], upward: Collection[Edge] = ()) 
     down = {(b, a) if (a, b) in upward else (a, b) for a, b in edges}
     # The library numbers the bends that it adds from 0 up, so items go in as ~0, ~1 and so on.
     given = sorted((~a, ~b) for a, b in down if a < b or (b, a) not in down)
-    places: dict[int, Point] = {}
+    indices: dict[int, Point] = {}
     routes: dict[Edge, list[Point]] = {}
     left = 0
     for part in _connected_parts(given):
@@ -44,15 +44,15 @@ def lay_out(count: int, edges: Collection[Edge], upward: Collection[Edge] = ()) 
             int(key): Point(left + round(x - least), round((top - y) / _SPACING))
             for key, (x, y) in positions
         }
-        places |= {~key: point for key, point in points.items() if key < 0}
+        indices |= {~key: point for key, point in points.items() if key < 0}
         routes |= _routes(cast(list[Edge], links), points)
         left = max(point.x for point in points.values()) + _SPACING
     for item in range(count):
-        if item not in places:
-            places[item] = Point(left, 0)
+        if item not in indices:
+            indices[item] = Point(left, 0)
             left += _SPACING
     bends = {(a, b): routes.get((a, b)) or routes.get((b, a), [])[::-1] for a, b in sorted(edges)}
-    return Layout([places[item] for item in range(count)], bends)
+    return Layout([indices[item] for item in range(count)], bends)
 
 
 def _connected_parts(edges: list[Edge]) -> list[list[Edge]]:

@@ -17,7 +17,7 @@ INPUT, OUTPUT = "Input", "Output"
 _STORED = ("Const", "VarHandleOp", "VariableV2", "Variable", "VARIABLE", "VAR_HANDLE")
 _READS = ("ReadVariableOp", "Identity", "READ_VARIABLE")
 
-# The place in the list of the node that makes a value. None is a value from no node: an asset.
+# The index in the list of the node that makes a value. None is a value from no node: an asset.
 Source: TypeAlias = int | None
 
 
@@ -157,4 +157,4 @@ class _Walk:
             list(fetches.values()),
             function.control_results,
         )
-        return {place: results[endpoint] for place, endpoint in fetches.items()}
+        return {index: results[endpoint] for index, endpoint in fetches.items()}

@@ -66,10 +66,10 @@ def _path(entry: Entry) -> list[str]:
 
 def _tidy(scope: _Item) -> None:
     """Put the only item of a scope in that scope's place, and split long levels."""
-    for place, child in enumerate(scope.children):
+    for index, child in enumerate(scope.children):
         _tidy(child)
         if len(child.children) == 1:
-            scope.children[place] = only = child.children[0]
+            scope.children[index] = only = child.children[0]
             only.label = f"{child.label}/{only.label}"
     if len(items := scope.children) > MAX_LEVEL:
         scope.children = [
@@ -85,19 +85,19 @@ def _paths(
     if item.node is not None:
         return {item.node: path}
     found = {}
-    for place, child in enumerate(item.children):
-        found.update(_paths(child, (*path, (item, place))))
+    for index, child in enumerate(item.children):
+        found.update(_paths(child, (*path, (item, index))))
     return found
 
 
 def _to_json(item: _Item) -> dict[str, Any]:
     if item.node is not None:
         return {"label": item.label, "node": item.node}
-    places, bends = lay_out(len(item.children), item.edges, item.upward)
-    children = zip(item.children, places, strict=True)
+    indices, bends = lay_out(len(item.children), item.edges, item.upward)
+    children = zip(item.children, indices, strict=True)
     return {
         "label": item.label,
-        "children": [_to_json(child) | place._asdict() for child, place in children],
+        "children": [_to_json(child) | index._asdict() for child, index in children],
         "edges": [
             {"from": start, "to": end, "bends": [point._asdict() for point in points]}
             for (start, end), points in bends.items()

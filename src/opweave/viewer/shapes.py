@@ -36,17 +36,17 @@ def find_types(
             watched.trace(arrays)
     found = [watcher.seen.get(entry.calls, Types()) for entry in entries]
     # TensorFlow 1's dataflow ops do not run as they stand. Each passes on what it is given.
-    passing = [(place, entry) for place, entry in enumerate(entries) if role(entry.node)]
+    passing = [(index, entry) for index, entry in enumerate(entries) if role(entry.node)]
     read_as = {
         source: [type]
         for entry, types in zip(entries, found, strict=True)
         if role(entry.node) != "Merge"
         for source, type in zip(entry.inputs, types.inputs, strict=False)
     }
-    for place, entry in passing:
+    for index, entry in passing:
         given = (found[source].outputs for source in entry.sources)
-        value = (found[place].outputs or read_as.get(place) or next(given, ()))[:1]
-        found[place] = Types(() if role(entry.node) == "Merge" else value, value)
+        value = (found[index].outputs or read_as.get(index) or next(given, ()))[:1]
+        found[index] = Types(() if role(entry.node) == "Merge" else value, value)
     return found
 
 

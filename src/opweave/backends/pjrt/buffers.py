@@ -50,9 +50,12 @@ def session() -> Iterator[None]:
 
 def jit(function: Callable[..., Any], device: Device) -> Callable[..., Any]:
     """Return a function that is compiled for a device. It uploads the arrays that it is given."""
-    place = devices()[device]
+    target_device = devices()[device]
     return jax.jit(
-        function, in_shardings=place, out_shardings=place, compiler_options=_COMPILER_OPTIONS
+        function,
+        in_shardings=target_device,
+        out_shardings=target_device,
+        compiler_options=_COMPILER_OPTIONS,
     )
 
 

@@ -39,7 +39,7 @@ class _RegionCall(Step):
 
 @dataclass(frozen=True, eq=False)
 class _LoopCall(_RegionCall):
-    # A loop keeps its place after the checks before it, since one of them may be what ends it.
+    # A loop keeps its position after the checks before it, since one of them may be what ends it.
     has_effect: ClassVar[bool] = True
 
 
@@ -96,9 +96,9 @@ class _DeviceWriter(ScriptWriter):
         assert isinstance(node.operation, _RegionCall)
         region = node.operation.region
         weights = f"weights{len(self.link_lines)}"
-        place = f"{self.constant(resident)}(w, {self.constant(self._device)})"
+        device = f"{self.constant(resident)}(w, {self.constant(self._device)})"
         self.link_lines += [
-            f"{weights}_held = [{place} for w in [{self.names(region.weights)}]]",
+            f"{weights}_held = [{device} for w in [{self.names(region.weights)}]]",
             f"{weights} = [w.buffer for w in {weights}_held]",
         ]
         function = _timed(region, self.kernels) if self.profile else region

@@ -32,8 +32,8 @@ class Faults:
         if not passed.size:
             return status
         flags = passed.reshape(-1)
-        place = lax.argmin(flags.astype(np.uint8), 0, np.int64) if details else 0
-        found = [jnp.broadcast_to(x, passed.shape).reshape(-1)[place] for x in details]
+        index = lax.argmin(flags.astype(np.uint8), 0, np.int64) if details else 0
+        found = [jnp.broadcast_to(x, passed.shape).reshape(-1)[index] for x in details]
         return jnp.where(flags.all(), status, self.fail(status, node, found))
 
     def fail(self, status: Buffer, node: Node, details: Sequence[Buffer] = ()) -> Buffer:

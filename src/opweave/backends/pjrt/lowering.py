@@ -60,7 +60,7 @@ class Lowering:
         return status, [values[value] for value in graph.outputs]
 
     def repeat(self, loop: While, state: State, limit: Buffer | None = None) -> tuple[State, Any]:
-        """Run a loop, for at most `limit` turns. Return its state, and whether it would go on."""
+        """Run a loop, for at most `limit` iterations. Return its state, and whether it goes on."""
 
         def goes_on(state: State) -> Buffer:
             status, (flag,) = self.run(loop.test, *state)

@@ -21,8 +21,8 @@ from opweave.runtime import cancel
 # A region drops the code that it used least recently beyond this many combinations of sizes.
 MAX_SHAPES = 32
 _MAX_LITERAL = 64
-# A loop's stretches start at this many turns, and grow until one takes this long.
-_FIRST_TURNS, _STRETCH_SECONDS = 256, 0.05
+# A loop's stretches start at this many iterations, and grow until one takes this long.
+_FIRST_ITERATIONS, _STRETCH_SECONDS = 256, 0.05
 
 
 class Region:
@@ -60,30 +60,30 @@ class Region:
 
 
 class Loop(Region):
-    """A region of one loop. XLA code cannot be stopped, so it runs in stretches of turns."""
+    """A region of one loop. XLA code cannot be stopped, so it runs in stretches of iterations."""
 
     def __call__(self, sizes: tuple[int, ...], inputs: list[Any], weights: list[Buffer]) -> Any:
         (node,) = self.graph.nodes
         given = dict(zip([*self.graph.inputs, *self.weights], inputs + weights, strict=True))
         carried = [(given | self._literals)[value] for value in node.inputs]
-        turns, goes_on = _FIRST_TURNS, True
+        iterations, goes_on = _FIRST_ITERATIONS, True
         while goes_on:
             cancel.check()
             start = time.perf_counter()
-            state, flag = self._compiled(sizes)(inputs, weights, carried, np.int64(turns))
+            state, flag = self._compiled(sizes)(inputs, weights, carried, np.int64(iterations))
             status, carried = state
             self._raise_fault(status, sizes)
             goes_on = bool(flag)
             if time.perf_counter() - start < _STRETCH_SECONDS:
-                turns *= 2
+                iterations *= 2
         return carried
 
     def _trace(self, sizes: tuple[int, ...], *arguments: Any) -> Any:
-        inputs, weights, carried, turns = arguments
+        inputs, weights, carried, iterations = arguments
         loop = self.graph.nodes[0].operation
         assert isinstance(loop, While)
         state = self._faults.clear(), carried
-        return self._lowering(sizes, inputs, weights).repeat(loop, state, turns)
+        return self._lowering(sizes, inputs, weights).repeat(loop, state, iterations)
 
 
 def _literal(value: Value) -> Any:

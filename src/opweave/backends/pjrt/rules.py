@@ -150,9 +150,9 @@ def _scatter(primitive: Scatter, out: Any, x: Buffer, indices: Buffer, updates: 
         return combine[primitive.combine](updates, mode="drop")
     if indices.size > 1:
         # XLA writes equal indices in any order, so all but the last of them are dropped.
-        turns = lax.iota(np.int64, indices.size)
-        last = jnp.full(rows + 1, -1, np.int64).at[indices].max(turns)
-        indices = jnp.where(last[indices] == turns, indices, rows)
+        order = lax.iota(np.int64, indices.size)
+        last = jnp.full(rows + 1, -1, np.int64).at[indices].max(order)
+        indices = jnp.where(last[indices] == order, indices, rows)
     return x.at[indices].set(updates, mode="drop")
 
 
@@ -167,8 +167,8 @@ def _reduce(primitive: Reduce, out: Any, x: Buffer) -> Buffer:
 def _arg_reduce(primitive: ArgReduce, out: Any, x: Buffer) -> Buffer:
     start = np.array(primitive.start(x.dtype), x.dtype)
     beats, find = (lax.gt, lax.argmax) if primitive.combine == ew.MAXIMUM else (lax.lt, lax.argmin)
-    places = find(jnp.where(beats(x, start), x, start), primitive.axis, np.int64)
-    return lax.reshape(places, out.shape)
+    indices = find(jnp.where(beats(x, start), x, start), primitive.axis, np.int64)
+    return lax.reshape(indices, out.shape)
 
 
 @_rule(Cumulative)

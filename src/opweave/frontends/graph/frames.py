@@ -27,7 +27,7 @@ def functionalize(
     if not any(node.op in V1_OPS for node in nodes.values()):
         return nodes
     # A node may have both fed outputs and others, so a fed one is renamed for the time being.
-    hidden = {endpoint: Endpoint(f":fed:{place}") for place, endpoint in enumerate(fed)}
+    hidden = {endpoint: Endpoint(f":fed:{index}") for index, endpoint in enumerate(fed)}
     fetches = [endpoint for endpoint in fetches if endpoint not in hidden]
     fed_nodes = {endpoint.node for endpoint in fed}
     targets = [name for name in targets if name not in fed_nodes]
@@ -198,8 +198,8 @@ class _Rebuilder:
             for side in sides:
                 targets = [control for control in waits if self._region_of[control] == side]
                 body = self._cut([side], [each[side] for each in inputs], targets, outside)
-                for place, merge in enumerate(merges):
-                    index = np.array(merge.inputs.index(inputs[place][side]), np.int32)
+                for position, merge in enumerate(merges):
+                    index = np.array(merge.inputs.index(inputs[position][side]), np.int32)
                     const = Node(f"{merge.name}:index", "Const", attrs={"value": index})
                     body.nodes[const.name] = const
                     body.results.append(Endpoint(const.name))
@@ -211,8 +211,8 @@ class _Rebuilder:
                 op, attrs = "If", {"else_branch": branches[0], "then_branch": branches[1]}
             operands = (predicate, *outside.values)
             self._add(Node(name, op, operands, tuple(outside.controls), attrs), region)
-            for place, merge in enumerate(merges):
-                outputs = Endpoint(name, place), Endpoint(name, len(merges) + place)
+            for position, merge in enumerate(merges):
+                outputs = Endpoint(name, position), Endpoint(name, len(merges) + position)
                 self._add(Node(merge.name, "IdentityN", outputs), region)
 
     def _groups(self, merges: Sequence[Node], sides: Collection[Region]) -> list[list[Node]]:
@@ -256,15 +256,15 @@ class _Rebuilder:
         if loop.test is None or not loop.exits:
             raise FormatError("A loop lacks its LoopCond or an Exit.", node=loop.enters[0].name)
         test = Endpoint(loop.test.name)
-        turn, end = (*frame, Branch(test, 1)), (*frame, Branch(test, 0))
+        iteration, end = (*frame, Branch(test, 1)), (*frame, Branch(test, 0))
         for enter in loop.enters:
             self._region_of[enter.name] = frame[:-1]
-        starts, steps = self._edges(loop, turn)
-        variables = {merge.name: place for place, merge in enumerate(loop.merges)}
+        starts, steps = self._edges(loop, iteration)
+        variables = {merge.name: index for index, merge in enumerate(loop.merges)}
         name, outside = f"{loop.test.name}:loop", _Outside()
         cond = self._cut([frame], [test], [], outside, variables)
         waits = [control for merge in loop.merges for control in merge.controls]
-        body = self._cut([frame, turn], steps, waits, outside, variables)
+        body = self._cut([frame, iteration], steps, waits, outside, variables)
         passed_on = list(outside.values.values())
         args = [*variables, *passed_on]
         attrs = {"cond": cond.function(name, args), "body": body.function(name, args, passed_on)}
@@ -277,12 +277,12 @@ class _Rebuilder:
             result = Endpoint(name, variables[source])
             self._nodes[node.name] = replace(self._nodes[node.name], inputs=(result,), controls=())
 
-    def _edges(self, loop: Loop, turn: Region) -> tuple[list[Endpoint], list[Endpoint]]:
+    def _edges(self, loop: Loop, iteration: Region) -> tuple[list[Endpoint], list[Endpoint]]:
         """Return the first and the next value of each of a loop's variables."""
         starts, steps = [], []
         for merge in loop.merges:
             start, step = sorted(merge.inputs, key=self._regions.is_back_edge)
-            if self._regions.of_value(step) not in (turn, turn[:-1]):
+            if self._regions.of_value(step) not in (iteration, iteration[:-1]):
                 raise FormatError("A NextIteration lies outside its loop's body.", node=step.node)
             starts.append(start)
             steps.append(step)

@@ -55,10 +55,10 @@ class Scope:
             raise FormatError("{!r} takes {} arguments, not {}.".format(function.name, *counts))
         feeds = dict(zip(map(Endpoint, function.args), arguments, strict=True))
         every = range(len(function.results))
-        places = [place for place in (every if wanted is None else wanted) if place in every]
-        fetches = [function.results[place] for place in places]
+        indices = [index for index in (every if wanted is None else wanted) if index in every]
+        fetches = [function.results[index] for index in indices]
         values = self.inside(function).run(function.nodes, feeds, fetches, function.control_results)
-        return [*map(dict(zip(places, values, strict=True)).get, every)]
+        return [*map(dict(zip(indices, values, strict=True)).get, every)]
 
     def inside(self, function: Function) -> Scope:
         """Return the scope of a function that `node` calls."""

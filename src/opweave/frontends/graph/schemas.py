@@ -84,12 +84,12 @@ class Schema:
         return attrs
 
     def results(self, attrs: Mapping[str, Any]) -> list[tuple[str, int, ElementType]]:
-        """Return, for each tensor that a node gives, its output, its place there and its type."""
+        """Return, for each tensor that a node gives, its output, its index there and its type."""
         attrs = {**self.defaults, **attrs}
         return [
-            (each.name, place, type)
+            (each.name, index, type)
             for each in self.outputs
-            for place, type in enumerate(each.types(attrs))
+            for index, type in enumerate(each.types(attrs))
         ]
 
 

@@ -13,11 +13,11 @@ _COMBINERS = (p.ADD, p.MULTIPLY, p.MAXIMUM, p.MINIMUM, p.AND, p.OR)
 
 
 def formula(body: Callable[..., Sequence[Tensor]], types: Sequence[DType]) -> tuple[Hashable, ...]:
-    """Return each result as nested (primitive, *operands), in which an argument is its place."""
+    """Return each result as nested (primitive, *operands), in which an argument is its index."""
     trace = context.trace.child() if context.trace else Trace()
     with trace.active():
         graph = trace.finish(body(*(trace.input(TensorType(dtype, ())) for dtype in types)))
-    terms: dict[Any, Hashable] = {value: place for place, value in enumerate(graph.inputs)}
+    terms: dict[Any, Hashable] = {value: index for index, value in enumerate(graph.inputs)}
     for node in graph.nodes:
         term = (node.operation, *(terms.get(value, value) for value in node.inputs))
         terms.update(dict.fromkeys(node.outputs, term))

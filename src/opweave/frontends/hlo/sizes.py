@@ -88,8 +88,8 @@ def evaluate(op: str, operands: Sequence[Any], attrs: Mapping[str, Any]) -> list
 def assertion_message(attrs: Mapping[str, Any], count: int) -> str:
     """Return an assertion's text as a format string for its `count` details."""
     message = ops.literal(attrs.get("error_message", "The shapes do not fit the module."))
-    for place in range(count):
-        message = message.replace(f"{{{{{place}}}}}", f"{{{place}}}")
+    for index in range(count):
+        message = message.replace(f"{{{{{index}}}}}", f"{{{index}}}")
     return message
 
 

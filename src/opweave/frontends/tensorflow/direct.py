@@ -45,11 +45,11 @@ def call_op(op: str, /, *inputs: Any, name: str | None = None, **keywords: Any) 
             for each, group in zip(schema.inputs, groups, strict=True)
         ]
         attrs = schema.completed(types, attrs)
-        places = schema.results(attrs)
+        indices = schema.results(attrs)
         values = [value for group in groups for value in group]
-        results = _run(op, name, values, attrs, len(places), library)
+        results = _run(op, name, values, attrs, len(indices), library)
     outputs: dict[str, Any] = {each.name: [] for each in schema.outputs}
-    for (output, _, _), result in zip(places, results, strict=True):
+    for (output, _, _), result in zip(indices, results, strict=True):
         outputs[output].append(result.variable if isinstance(result, Ref) else result)
     singles = {each.name: outputs[each.name][0] for each in schema.outputs if not each.is_list}
     return _packed(outputs | singles)
@@ -70,10 +70,10 @@ def _run(
     count: int,
     library: Mapping[str, Function],
 ) -> list[Any]:
-    feeds = {Endpoint(f"{name}/input", place): value for place, value in enumerate(values)}
+    feeds = {Endpoint(f"{name}/input", index): value for index, value in enumerate(values)}
     is_shared = any(attrs.get(key) for key in ("shared_name", "seed", "seed2"))
     scope = Scope(library, _shared if is_shared else {})
-    fetches = [Endpoint(name, place) for place in range(count)]
+    fetches = [Endpoint(name, index) for index in range(count)]
     return scope.run({name: Node(name, op, tuple(feeds), (), attrs)}, feeds, fetches, [name])
 
 

@@ -67,7 +67,7 @@ def define(source: Source, selection: Selection) -> Definition:
     functions, nodes = source.graph.functions, plan.call.nodes
     assets = {endpoint: path_tensor(path) for endpoint, path in source.assets.items()}
     resources: Resources = {"assets": frozenset(map(str, source.assets.values()))}
-    places = set_up(source, plan, assets, resources)
+    locations = set_up(source, plan, assets, resources)
     checkpoint, saved = resources.pop("checkpoint", None), source.saved
     # A graph that is not a whole file's, or that comes from a .meta file, is saved by tracing it.
     is_traced = source.is_inlined or bool(saved and saved.message is None)
@@ -92,7 +92,7 @@ def define(source: Source, selection: Selection) -> Definition:
         defaults=selection.defaults,
         resources=resources,
         variables=_name_variables(source.saved, plan.call, resources),
-        origin=None if is_traced else Origin(source, selection, leftovers, places),
+        origin=None if is_traced else Origin(source, selection, leftovers, locations),
         find_features=find_features,
         wiring=Wiring(
             functions,

@@ -10,14 +10,14 @@ def carried_places(cond: Function, body: Function, used: Collection[int]) -> lis
     roots = [result.node for result in cond.results] + list(cond.control_results)
     tested = _reached(cond.nodes, roots, {})
     needed = [
-        name for place, name in enumerate(body.args) if place in used or cond.args[place] in tested
+        name for index, name in enumerate(body.args) if index in used or cond.args[index] in tested
     ]
     steps = {name: result.node for name, result in zip(body.args, body.results, strict=True)}
     live = _reached(body.nodes, [*needed, *body.control_results], steps)
     return [
-        place
-        for place, name in enumerate(body.args)
-        if name in live and not _passes_on(body, place)
+        index
+        for index, name in enumerate(body.args)
+        if name in live and not _passes_on(body, index)
     ]
 
 
@@ -40,8 +40,8 @@ def _runs_anyway(body: Function, name: str) -> bool:
     return set(names) <= set(body.control_results)
 
 
-def _passes_on(body: Function, place: int) -> bool:
-    endpoint, seen = body.results[place], set()
+def _passes_on(body: Function, index: int) -> bool:
+    endpoint, seen = body.results[index], set()
     while (node := body.nodes.get(endpoint.node)) and node.name not in seen:
         if node.op not in ("Identity", "RefIdentity") or not node.inputs:
             return False
@@ -49,4 +49,4 @@ def _passes_on(body: Function, place: int) -> bool:
             return False
         seen.add(node.name)
         endpoint = node.inputs[0]
-    return endpoint == Endpoint(body.args[place])
+    return endpoint == Endpoint(body.args[index])

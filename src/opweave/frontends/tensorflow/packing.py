@@ -66,8 +66,8 @@ class Packing:
         elif isinstance(value, Optional):
             self._expect(path, Optional)
             yield path, value.is_present
-            for place, component in enumerate(value.components):
-                yield from self._parts((*path, place), component)
+            for index, component in enumerate(value.components):
+                yield from self._parts((*path, index), component)
         else:
             self._expect(path, value)
 

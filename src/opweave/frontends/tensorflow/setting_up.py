@@ -36,10 +36,10 @@ def set_up(
 ) -> dict[Hashable, Place]:
     """Restore and then initialise, at once even if a function is being traced.
 
-    Returns the places of the variables that the restore op left out. If the checkpoint was opened,
+    Returns where the variables are that the restore op left out. If the checkpoint was opened,
     it is among the resources.
     """
-    scope, saved, places = Scope(source.graph.functions, resources), source.saved, {}
+    scope, saved, locations = Scope(source.graph.functions, resources), source.saved, {}
     outer, context.trace = context.trace, None
     try:
         if saved and saved.saver and plan.restore.targets:
@@ -47,12 +47,12 @@ def set_up(
             prefix = {parse_endpoint(saved.saver.filename_tensor): path_tensor(saved.checkpoint)}
             scope.run(plan.restore.nodes, {**assets, **prefix}, (), plan.restore.targets)
         if saved:
-            places = _restore_others(saved, [*plan.call.needed, *plan.init.needed], resources)
+            locations = _restore_others(saved, [*plan.call.needed, *plan.init.needed], resources)
         scope.run(plan.init.nodes, assets, (), plan.init.targets)
     finally:
         context.trace = outer
     _require_values(source, plan.call, resources)
-    return places
+    return locations
 
 
 def _open_checkpoint(prefix: Path) -> Tensors:
@@ -84,12 +84,12 @@ def _restore_others(
     found, used = variable_places(saved, resources["checkpoint"]), {}
     read = functools.cache(resources["checkpoint"].read)
     for node in unset:
-        if place := found.get(node.name):
+        if location := found.get(node.name):
             key = variables.key_of(node)
             with origin(node.name):
-                array = restoring.restored(read, *place, node.attrs.get("dtype"))
+                array = restoring.restored(read, *location, node.attrs.get("dtype"))
             write(resources.setdefault(key, variables.GraphVariable(node.name)), Tensor(array))
-            used[key] = place
+            used[key] = location
     return used
 
 

@@ -65,8 +65,8 @@ def with_known(shape: Tensor, sizes: Sequence[Dim | None]) -> Tensor:
 
 def flat_places(indices: Tensor, shape: Sequence[Dim]) -> Tensor:
     """Return the row-major place of each index, having checked that it lies inside the shape."""
-    places = ops.zeros(indices.type.shape[:1], dtype=dtypes.int64)
+    positions = ops.zeros(indices.type.shape[:1], dtype=dtypes.int64)
     for axis, size in enumerate(shape):
         ops.check_indices(indices[:, axis], size)
-        places = places * size + indices[:, axis]
-    return places
+        positions = positions * size + indices[:, axis]
+    return positions

@@ -43,10 +43,10 @@ class Subscript:
         depth = sum(item is not None for item in items)
         outer, inner = x.type.shape[:depth], x.type.shape[depth:]
         count = dims.product(outer)
-        places = ops.reshape(ops.iota(count), outer)[tuple(items)]
-        updates = ops.broadcast_to(value, places.type.shape + inner)
+        indices = ops.reshape(ops.iota(count), outer)[tuple(items)]
+        updates = ops.broadcast_to(value, indices.type.shape + inner)
         return ops.reshape(
-            ops.scatter(ops.reshape(x, (count, *inner)), places, updates), x.type.shape
+            ops.scatter(ops.reshape(x, (count, *inner)), indices, updates), x.type.shape
         )
 
 

@@ -158,11 +158,11 @@ def _choose(model: LiteModel, name: str | None) -> Signature:
 
 
 def _by_name(tensors: Sequence[TensorInfo]) -> dict[str, TensorInfo]:
-    """Names may be stripped or repeated, and then get their places too."""
+    """Names may be stripped or repeated, and then get their indices too."""
     counts = Counter(info.name for info in tensors)
     return {
-        info.name if info.name and counts[info.name] == 1 else f"{info.name}#{place}": info
-        for place, info in enumerate(tensors)
+        info.name if info.name and counts[info.name] == 1 else f"{info.name}#{index}": info
+        for index, info in enumerate(tensors)
     }
 
 

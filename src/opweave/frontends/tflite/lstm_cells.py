@@ -61,8 +61,8 @@ class RealCell:
         gates, activation = self.weights.gates, self._options["activation"]
         sums = self.weights.split(projected + self._times(hidden, [g.recurrent for g in gates]))
 
-        def gate(place: int, memory: Tensor) -> Tensor:
-            total, (_, _, peephole, bias, norm) = sums[place], gates[place]
+        def gate(index: int, memory: Tensor) -> Tensor:
+            total, (_, _, peephole, bias, norm) = sums[index], gates[index]
             if peephole is not None:
                 total += memory * (
                     dequantize(peephole) if peephole.is_quantized else peephole.tensor
@@ -128,9 +128,9 @@ class IntegerCell:
         recurrent = self._times(self._output.holding(output), [gate.recurrent for gate in gates])
         sums = self.weights.split(_short(projected + recurrent))
 
-        def gate(place: int, memory: Tensor) -> Tensor:
-            total = sums[place]
-            if (peephole := gates[place].peephole) is not None:
+        def gate(index: int, memory: Tensor) -> Tensor:
+            total = sums[index]
+            if (peephole := gates[index].peephole) is not None:
                 ratio = 2.0 ** (self._integer_bits - 15) * peephole.scale / self._GATE_SCALE
                 total = _short(total + rescale(memory * centred(peephole), Multiplier.of(ratio)))
             return _looked_up(short_logistic, total)

@@ -121,9 +121,9 @@ def sample(
     low, high = scale * real(-32768 - zero_point), scale * real(32767 - zero_point)
     gain = 65536 / (out_scale * real(32767 - out_zero) - out_scale * real(-32768 - out_zero))
     step = (high - low) / 512
-    places = low + np.arange(513, dtype=real) * step
-    values, starts = function(places) * gain, round_array(function(places[:-1]) * gain)
-    midway = round_array(function(places[:-1] + step / 2) * gain)
+    points = low + np.arange(513, dtype=real) * step
+    values, starts = function(points) * gain, round_array(function(points[:-1]) * gain)
+    midway = round_array(function(points[:-1] + step / 2) * gain)
     errors = round_array((values[1:] + starts) / 2) - midway
     knots = np.append(starts - round_array(errors / 2), round_array(function(high) * gain))
     return np.clip(np.nan_to_num(knots, nan=-math.inf), -32768, 32767).astype(np.int32)

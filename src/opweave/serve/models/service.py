@@ -62,7 +62,7 @@ class Service:
 
 
 class Request:
-    """A place in the bounded queue, taken before the body is read. Leaving counts the outcome."""
+    """A slot in the bounded queue, taken before the body is read. Leaving counts the outcome."""
 
     __slots__ = ("_bytes", "_method", "_service", "_side", "_start", "model")
 

@@ -80,15 +80,15 @@ def _apply(node: Call, batch: Batch) -> Column:
 def _with_quoted_numbers(node: Call, args: list[Column], batch: Batch) -> list[Column]:
     """Where a file's STRING meets a number, read it as one, and count those that are none."""
     args = list(args)
-    for place, arg in enumerate(node.args):
-        is_field = getattr(args[place], "type", None) == columns.FIELD
-        if not isinstance(arg, Path) or is_field or (place and node.name == "in"):
+    for index, arg in enumerate(node.args):
+        is_field = getattr(args[index], "type", None) == columns.FIELD
+        if not isinstance(arg, Path) or is_field or (index and node.name == "in"):
             continue
-        cells = columns.to_values(args[place], batch.size)
+        cells = columns.to_values(args[index], batch.size)
         if str not in set(map(type, cells)):
             continue
-        others = [each for at, each in enumerate(args) if at != place]
-        args[place] = cells = list(cells)
+        others = [each for at, each in enumerate(args) if at != index]
+        args[index] = cells = list(cells)
         beside = zip(*(columns.each_value(each, batch.size) for each in others), strict=True)
         for row, operands in enumerate(beside):
             if type(cells[row]) is str and all(map(values.is_number, operands)):

@@ -23,7 +23,7 @@ _LEAST = -(2**63)
 
 
 class Term(NamedTuple):
-    """A typed expression. `detail` is a constant's value, or the places of an input's buffers."""
+    """A typed expression. `detail` is a constant's value, or the indices of an input's buffers."""
 
     operator: str
     kind: str
@@ -123,7 +123,7 @@ def _lower(term: Term, buffers: Sequence[Tensor]) -> _Lanes:
     args = [_lower(arg, buffers) for arg in term.args]
     match term.operator:
         case "input":
-            return _Lanes(*(buffers[place] for place in term.detail))
+            return _Lanes(*(buffers[index] for index in term.detail))
         case "constant":
             data = Tensor(np.array(term.detail or 0, DTYPES[term.kind]))
             return _Lanes(data, ops.asarray(False) if term.detail is None else None)

@@ -70,8 +70,8 @@ def _contain(texts: pa.Array, needle: bytes) -> pa.Array:
     last = len(needle) - 1
     ends = data[last:]
     starts = np.flatnonzero((data[: len(ends)] == needle[0]) & (ends == needle[last]))
-    for place in range(1, last):
-        starts = starts[data[starts + place] == needle[place]]
+    for index in range(1, last):
+        starts = starts[data[starts + index] == needle[index]]
     rows = np.searchsorted(offsets, starts, "right") - 1
     found = np.zeros(len(texts), bool)
     found[rows[(rows >= 0) & (starts + last < offsets[rows + 1])]] = True

@@ -23,7 +23,7 @@ from opweave.sql.syntax import Key, Steps
 # Rows in one call: enough to hide the call's cost, and few enough for a large model's activations.
 BATCH_ROWS = 1024
 Names = Sequence[Key | None]
-# The arguments that feed each input or feature, by their places.
+# The arguments that feed each input or feature, by their indices.
 Binding = dict[str, list[int]]
 
 
@@ -65,10 +65,10 @@ class Scorer:
         args = [columns.packed(arg) for arg in args]
         present = np.ones(size, bool)
         if not self._features:  # As with any function, a NULL argument makes the result NULL.
-            for name, places in binding.items():
+            for name, indices in binding.items():
                 is_text = self._model.inputs[name].dtype == dtypes.string
-                for place in places:
-                    present &= _present(args[place], size, counts_blanks=is_text)
+                for index in indices:
+                    present &= _present(args[index], size, counts_blanks=is_text)
         rows = np.flatnonzero(present)
         notes[f"Rows that got NULL from {self._name!r}, as an input was empty"] += size - len(rows)
         if not len(rows):
@@ -98,11 +98,11 @@ class Scorer:
         binding: Binding = {}
         for target in targets:
             spelling = target.removesuffix(":0")
-            places = [at for at, key in enumerate(names) if key and key.matches(spelling)]
-            if len(places) > 1:
+            indices = [at for at, key in enumerate(names) if key and key.matches(spelling)]
+            if len(indices) > 1:
                 raise self._error(f"{target!r} is given twice.", "AmbiguousFieldName")
-            if places:
-                binding[target] = places
+            if indices:
+                binding[target] = indices
         return binding
 
     def _bind_row(self, names: Names) -> Binding:

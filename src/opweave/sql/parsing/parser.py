@@ -187,9 +187,9 @@ class _Builder(lark.Transformer):
         return Path(steps)
 
     def index(self, token: Token) -> int:
-        if type(place := _number(token)) is not int:
+        if type(index := _number(token)) is not int:
             raise SelectError("InvalidKeyPath", f"The index {_place(token)} is not a whole number.")
-        return place
+        return index
 
     def elements(self) -> Wildcard:
         return Wildcard.ELEMENTS

@@ -81,16 +81,16 @@ class Dialect:
 
     def records(self, block: bytearray) -> Iterator[tuple[list[Field], int]]:
         """Yield the fields of each record that is neither empty nor a comment, and its end."""
-        text, place = bytes(block), 0
-        while place < len(text):
-            if not (found := self._record.match(text, place)):
-                start = shown(text[place : place + 100].decode(errors="replace"))
+        text, offset = bytes(block), 0
+        while offset < len(text):
+            if not (found := self._record.match(text, offset)):
+                start = shown(text[offset : offset + 100].decode(errors="replace"))
                 raise SelectError("CSVParsingError", f"A quote is never closed in {start}.")
-            if found.end() - place > MAX_RECORD_BYTES + len(self.delimiter):
+            if found.end() - offset > MAX_RECORD_BYTES + len(self.delimiter):
                 raise too_long("A record")
-            place = found.end()
+            offset = found.end()
             if found[1] and not (self.skips_filler and self._is_filler(found[1])):
-                yield self._fields(found[1]), place
+                yield self._fields(found[1]), offset
             else:
                 decode(found[0])
 
@@ -101,13 +101,13 @@ class Dialect:
         if not self.quote or self.quote not in record:
             texts = decode(record).split(self.separator.decode())
             return list(map(Field, (text.strip(" ") for text in texts) if self.trims else texts))
-        fields, place = [], 0
-        while place <= len(record) and (found := self._field.match(record, place)):
+        fields, offset = [], 0
+        while offset <= len(record) and (found := self._field.match(record, offset)):
             inside = self._pair.sub(self._unescaped, found[1] or b"")
             fields.append(
                 Field(decode(inside + (found[2].rstrip(b" ") if self.trims else found[2])))
             )
-            place = found.end() + len(self.separator)
+            offset = found.end() + len(self.separator)
         return fields
 
     def _unescaped(self, pair: re.Match[bytes]) -> bytes:

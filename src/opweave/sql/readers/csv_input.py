@@ -106,27 +106,27 @@ class _Table:
             if self._layout.has_blank_end:
                 rows = [row if row[-1] else row[:-1] for row in rows]
             return [dict(zip(names, row, strict=False)) for row in rows]
-        if (place := self.places[steps]) == _NOWHERE:
+        if (index := self.places[steps]) == _NOWHERE:
             return Literal(MISSING)
         return columns.pick(
-            [row[place] if place < len(row) else MISSING for row in rows], steps[1:]
+            [row[index] if index < len(row) else MISSING for row in rows], steps[1:]
         )
 
     def scanned_column(self, records: Records, steps: Steps) -> Column:
         if not steps:
             return self._whole_rows(records)
-        place = self.places[steps]
-        if len(steps) > 1 or place >= records.most:
+        index = self.places[steps]
+        if len(steps) > 1 or index >= records.most:
             return Literal(MISSING)
-        if place >= records.fewest:
-            return _ragged(records, place)
+        if index >= records.fewest:
+            return _ragged(records, index)
         kind = _number_type(self._needs[steps].uses)
-        numbers = None if kind is None else records.fields.numbers(place, kind)
-        return records.fields.texts(place) if numbers is None else numbers
+        numbers = None if kind is None else records.fields.numbers(index, kind)
+        return records.fields.texts(index) if numbers is None else numbers
 
     def _whole_rows(self, records: Records) -> Column:
         if records.fewest == records.most:
-            arrays = [records.fields.texts(place) for place in range(records.most)]
+            arrays = [records.fields.texts(index) for index in range(records.most)]
             if self._layout.has_blank_end and not columns.text_buffers(arrays[-1])[1].size:
                 arrays.pop()
             if arrays and not (self._layout.has_blank_end and len(arrays) == records.most):
@@ -134,9 +134,9 @@ class _Table:
         # Column by column, and only the rows that reach so far: one row may be very long.
         rows: list[list[Field]] = [[] for _ in records.fields.firsts]
         widths, reaching = records.widths(), np.arange(len(rows))
-        for place in range(records.most):
-            reaching = reaching[widths[reaching] > place]
-            texts = records.fields.take(reaching).texts(place).to_pylist()
+        for index in range(records.most):
+            reaching = reaching[widths[reaching] > index]
+            texts = records.fields.take(reaching).texts(index).to_pylist()
             for row, text in zip(reaching.tolist(), texts, strict=True):
                 rows[row].append(Field(text))
         return self._parsed_column(rows, ())
@@ -144,10 +144,10 @@ class _Table:
     def _names(self, width: int) -> list[str]:
         """Name the columns for `*`. One with no header, or with a repeated one, is `_N`."""
         names: dict[str, None] = {}
-        for place in range(width):
-            name = self._header[place] if place < len(self._header) else f"_{place + 1}"
+        for index in range(width):
+            name = self._header[index] if index < len(self._header) else f"_{index + 1}"
             if name in names:
-                name = f"_{place + 1}"
+                name = f"_{index + 1}"
             while name in names:
                 name += "_"
             names[name] = None
@@ -173,10 +173,10 @@ class _Scanned(Batch):
         subject, *others = node.args
         if not isinstance(subject, Path) or len(subject.steps) != 1:
             return None
-        place, search = self._table.places[subject.steps], _search(node.name, others)
-        if search is None or place >= self._records.fewest:
+        index, search = self._table.places[subject.steps], _search(node.name, others)
+        if search is None or index >= self._records.fewest:
             return None
-        if (found := self._records.fields.search(place, *search)) is None:
+        if (found := self._records.fields.search(index, *search)) is None:
             return None
         return columns.from_numpy(~found if node.name == "!=" else found)
 
@@ -193,9 +193,9 @@ def _search(name: str, others: list[Node]) -> tuple[list[bytes], bool, bool] | N
     return None
 
 
-def _ragged(records: Records, place: int) -> list[object]:
-    present = records.widths() > place
-    texts = iter(records.fields.take(np.flatnonzero(present)).texts(place).to_pylist())
+def _ragged(records: Records, index: int) -> list[object]:
+    present = records.widths() > index
+    texts = iter(records.fields.take(np.flatnonzero(present)).texts(index).to_pylist())
     return [Field(next(texts)) if is_present else MISSING for is_present in present.tolist()]
 
 

@@ -127,4 +127,4 @@ def _refuse_a_title(rows: list[list[str]], settings: CsvInput) -> None:
 
 
 def _width(fields: list[str]) -> int:
-    return max((place for place, field in enumerate(fields, 1) if field), default=0)
+    return max((index for index, field in enumerate(fields, 1) if field), default=0)

@@ -49,9 +49,9 @@ def read(source: Source, settings: JsonInput, plan: Plan) -> Iterator[Piece]:
 
 def _lines(block: bytearray) -> Iterator[Any]:
     for line in map(blocks.decode, block.split(b"\n")):
-        place = 0
-        while (place := skip_space(line, place)) < len(line):
-            value, place = decode_value(line, place)
+        offset = 0
+        while (offset := skip_space(line, offset)) < len(line):
+            value, offset = decode_value(line, offset)
             yield value
 
 
@@ -161,7 +161,7 @@ def _has_other_spellings(block: bytearray, names: tuple[str, ...], is_large: boo
         return False
     if b"\\" in block and _ESCAPED_LETTER.search(block):
         return True
-    # Padding lets the longest name be tried at every place, and gives every block one size.
+    # Padding lets the longest name be tried at every offset, and gives every block one size.
     data = np.zeros(_PADDED_BYTES if is_large else len(block) + _PADDING, np.uint8)
     data[: len(block)] = block
     return bool(_spelling_kernel(names)([data], is_large))

@@ -20,7 +20,7 @@ _DECODER = json.JSONDecoder(parse_int=values.whole_number, parse_constant=_refus
 
 
 def decode_value(text: str, start: int) -> tuple[Any, int]:
-    """Return the value at a place, and its end."""
+    """Return the value at an offset, and its end."""
     try:
         value, end = _DECODER.raw_decode(text, start)
         if end - start > 2 * MAX_NESTING and _is_too_deep(value):
@@ -50,6 +50,6 @@ def _is_too_deep(value: Any) -> bool:
     return True
 
 
-def skip_space(text: str, place: int) -> int:
-    found = _SPACE.match(text, place)
-    return found.end() if found else place
+def skip_space(text: str, offset: int) -> int:
+    found = _SPACE.match(text, offset)
+    return found.end() if found else offset

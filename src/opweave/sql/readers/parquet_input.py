@@ -73,7 +73,7 @@ class _File:
             found = [self._column(key, names, need) for key, need in needs if isinstance(key, Key)]
             names = [name for name in names if name in found]
         paths = enumerate(reader.reader.column_paths)
-        self._leaves = [place for place, path in paths if path[0] in names]
+        self._leaves = [index for index, path in paths if path[0] in names]
         # The leaves that are whole columns, if all the needed ones are.
         fields = [field for field in reader.schema_arrow if field.name in names]
         is_flat = not any(pa.types.is_nested(field.type) for field in fields)

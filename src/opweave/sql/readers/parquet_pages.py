@@ -41,18 +41,18 @@ def read(data: memoryview, rows: int, kind: pa.DataType, is_nullable: bool) -> p
 
 def _pages(data: memoryview, rows: int, width: int) -> Iterator[tuple[memoryview, int, int]]:
     """Yield each page as it is stored, its full size, and the bytes that precede its values."""
-    place = 0
+    offset = 0
     while rows:
-        header, place = _struct(data, place)
+        header, offset = _struct(data, offset)
         count, size = header[_DATA_PAGE_HEADER][_COUNT], header[_SIZE]
         kinds = header[_TYPE], header[_DATA_PAGE_HEADER][_ENCODING]
         # A null has a level but no value. Levels take at most a byte a row, and some headers.
         levels = size - count * width
         if kinds != (_DATA_PAGE, _PLAIN) or not 0 < count <= rows or not 0 <= levels <= count + 16:
             raise ValueError
-        stored = data[place:][: header[_STORED_SIZE]]
+        stored = data[offset:][: header[_STORED_SIZE]]
         yield stored, size, levels
-        place, rows = place + len(stored), rows - count
+        offset, rows = offset + len(stored), rows - count
 
 
 def _unpacked(stored: memoryview, size: int, levels: int, is_nullable: bool) -> Array:
@@ -64,27 +64,27 @@ def _unpacked(stored: memoryview, size: int, levels: int, is_nullable: bool) -> 
     return page[levels:]
 
 
-def _struct(data: memoryview, place: int) -> tuple[dict[int, Any], int]:
+def _struct(data: memoryview, offset: int) -> tuple[dict[int, Any], int]:
     """Return the integers and the structs among a Thrift struct's fields, and its end."""
     fields: dict[int, Any] = {}
     number = 0
-    while tag := data[place]:
-        number, kind, place = number + (tag >> 4), tag & 15, place + 1
+    while tag := data[offset]:
+        number, kind, offset = number + (tag >> 4), tag & 15, offset + 1
         if not tag >> 4 or kind not in (*_BOOLEANS, *_INTEGERS, _BINARY, _STRUCT):
             raise ValueError
         if kind == _STRUCT:
-            fields[number], place = _struct(data, place)
+            fields[number], offset = _struct(data, offset)
         elif kind not in _BOOLEANS:
-            value, place = _varint(data, place)
+            value, offset = _varint(data, offset)
             fields[number] = value >> 1 ^ -(value & 1)
-            place += value if kind == _BINARY else 0
-    return fields, place + 1
+            offset += value if kind == _BINARY else 0
+    return fields, offset + 1
 
 
-def _varint(data: memoryview, place: int) -> tuple[int, int]:
+def _varint(data: memoryview, offset: int) -> tuple[int, int]:
     value = 0
-    for count, byte in enumerate(data[place : place + 10]):
+    for count, byte in enumerate(data[offset : offset + 10]):
         value |= (byte & 0x7F) << 7 * count
         if byte < 0x80:
-            return value, place + count + 1
+            return value, offset + count + 1
     raise ValueError

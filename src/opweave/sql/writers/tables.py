@@ -65,7 +65,7 @@ def reader(results: Results) -> pa.RecordBatchReader:
     head = _look_ahead(named)
     names = head[0].names or ()
     arrays = [[_array(column, rows.size) for column in rows.columns] for rows in head]
-    kinds = [_common_type([each[place].type for each in arrays]) for place in range(len(names))]
+    kinds = [_common_type([each[index].type for each in arrays]) for index in range(len(names))]
     schema = pa.schema(zip(names, kinds, strict=True))
 
     def batches() -> Iterator[pa.RecordBatch]:

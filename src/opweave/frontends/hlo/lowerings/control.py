@@ -13,19 +13,19 @@ from opweave.frontends.hlo.sizes import assertion_message
 def while_(*initial: Tensor, regions: Sequence[Body]) -> list[Tensor]:
     test, body = regions
     # Open dimensions pass through a loop as values. Seen from outside, they stay dimensions.
-    changing = [place for place in range(len(initial)) if place not in body.unchanged]
+    changing = [index for index in range(len(initial)) if index not in body.unchanged]
 
     def whole(values: Sequence[Any]) -> list[Tensor]:
         current = dict(zip(changing, values, strict=True))
-        return [current.get(place, x) for place, x in enumerate(initial)]
+        return [current.get(index, x) for index, x in enumerate(initial)]
 
     def advance(values: Sequence[Any]) -> list[Tensor]:
         results = body(*whole(values))
         message = "A loop's value changes from {} to {}."
-        pairs = ((initial[place], results[place]) for place in changing)
+        pairs = ((initial[index], results[index]) for index in changing)
         return [ops.conform(y, x.type.shape, message, x.type, y.type) for x, y in pairs]
 
-    starts = [initial[place] for place in changing]
+    starts = [initial[index] for index in changing]
     return whole(
         ops.while_loop(lambda values: ops.reshape(test(*whole(values))[0], ()), advance, starts)
     )

@@ -1,4 +1,4 @@
-"""Reading and writing windows at places that the data gives."""
+"""Reading and writing windows at indices that the data gives."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -80,8 +80,8 @@ def dynamic_update_slice(x: Tensor, update: Tensor, *starts: Tensor, axis: int =
     if len(partial) > 1:
         rows = _window(x, axis, starts[axis], sizes[axis])
         update = dynamic_update_slice(rows, update, *starts, axis=axis + 1)
-    places = _places(starts[axis], sizes[axis], shape[axis])
-    updated = ops.scatter(ops.moveaxis(x, axis, 0), places, ops.moveaxis(update, axis, 0))
+    indices = _places(starts[axis], sizes[axis], shape[axis])
+    updated = ops.scatter(ops.moveaxis(x, axis, 0), indices, ops.moveaxis(update, axis, 0))
     return ops.moveaxis(updated, 0, axis)
 
 
@@ -96,7 +96,7 @@ def _starts(
         indices = ops.expand_dims(indices, vector_axis)
     indices = ops.moveaxis(ops.as_indices(indices), vector_axis, -1)
     batch = indices.type.shape[:-1]
-    starts = {axis: indices[..., place] for place, axis in enumerate(axes)}
+    starts = {axis: indices[..., index] for index, axis in enumerate(axes)}
     for axis, along in batching.items():
         along -= along > vector_axis
         starts[axis] = ops.reshape(
@@ -108,13 +108,13 @@ def _starts(
 def _rows(starts: Mapping[int, Tensor], sizes: Sequence[Dim], shape: Shape, batch: Shape) -> Tensor:
     """Return [*batch, *window] places in the axes of `starts`, taken together as one axis."""
     rows, window = ops.zeros((), dtype=dtypes.int64), [sizes[axis] for axis in starts]
-    for place, (axis, start) in enumerate(starts.items()):
-        places = ops.reshape(start, (*start.type.shape, *[1] * len(window)))
+    for index, (axis, start) in enumerate(starts.items()):
+        indices = ops.reshape(start, (*start.type.shape, *[1] * len(window)))
         if sizes[axis] != 1:
-            places += ops.reshape(
-                ops.iota(sizes[axis]), [sizes[axis], *[1] * (len(window) - place - 1)]
+            indices += ops.reshape(
+                ops.iota(sizes[axis]), [sizes[axis], *[1] * (len(window) - index - 1)]
             )
-        rows = ops.multiply(rows, shape[axis]) + places if place else places
+        rows = ops.multiply(rows, shape[axis]) + indices if index else indices
     return ops.broadcast_to(rows, (*batch, *window))
 
 

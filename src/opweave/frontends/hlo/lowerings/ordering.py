@@ -20,32 +20,34 @@ def sort(*xs: Tensor, regions: Sequence[Body], dimension: int = -1) -> list[Tens
     ]
     *leading, size = shape = moved[0].type.shape
     order = _order(list(map(ops.stop_gradient, moved)), regions[0])
-    places = ops.reshape(ops.multiply(ops.iota(dims.product(leading)), size), (*leading, 1)) + order
+    indices = (
+        ops.reshape(ops.multiply(ops.iota(dims.product(leading)), size), (*leading, 1)) + order
+    )
     return [
-        ops.moveaxis(ops.gather(ops.reshape(x, [-1]), places, clamp=True), -1, axis) for x in moved
+        ops.moveaxis(ops.gather(ops.reshape(x, [-1]), indices, clamp=True), -1, axis) for x in moved
     ]
 
 
 def _order(keys: list[Tensor], is_less: Body) -> Tensor:
-    """Sort the places along the last axis with a bitonic network, which takes any comparator.
+    """Sort the indices along the last axis with a bitonic network, which takes any comparator.
 
     Every exchange puts the lesser element first, so partners past the end can simply be left out.
     """
     shape = keys[0].type.shape
     size = shape[-1]
-    places = ops.iota(size)
+    indices = ops.iota(size)
 
     def precedes(left: list[Tensor], right: list[Tensor]) -> Tensor:
         return is_less(*(x for pair in zip(left[1:], right[1:], strict=True) for x in pair))[0]
 
     def exchange(values: Any) -> list[Tensor]:
         half, distance, *mine = values
-        partners = places ^ ops.where(ops.equal(distance, half), 2 * half - 1, distance)
+        partners = indices ^ ops.where(ops.equal(distance, half), 2 * half - 1, distance)
         theirs = [ops.gather(x, partners, -1, clamp=True) for x in mine]
         stays_first = precedes(mine, theirs) | ~precedes(theirs, mine) & ops.less(
             mine[0], theirs[0]
         )
-        swaps = (stays_first ^ ops.less(places, partners)) & ops.less(partners, size)
+        swaps = (stays_first ^ ops.less(indices, partners)) & ops.less(partners, size)
         is_merged = ops.equal(distance, 1)
         half = ops.where(is_merged, 2 * half, half)
         distance = ops.where(is_merged, half, ops.bitwise_right_shift(distance, 1))
@@ -56,7 +58,7 @@ def _order(keys: list[Tensor], is_less: Body) -> Tensor:
         ]
 
     one = ops.asarray(1, dtype=dtypes.int64)
-    initial = [one, one, ops.broadcast_to(places, shape), *keys]
+    initial = [one, one, ops.broadcast_to(indices, shape), *keys]
     results: Any = ops.while_loop(lambda values: ops.less(values[0], size), exchange, initial)
     return results[2]
 

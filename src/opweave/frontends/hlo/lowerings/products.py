@@ -152,8 +152,8 @@ def triangular_solve(
     a: Tensor, b: Tensor, *, left_side: bool, lower: bool, unit_diagonal: bool, transpose_a: str
 ) -> Tensor:
     if unit_diagonal:
-        places = ops.iota(a.type.shape[-1])
-        a = ops.where(ops.equal(places[:, None], places), 1, a)
+        indices = ops.iota(a.type.shape[-1])
+        a = ops.where(ops.equal(indices[:, None], indices), 1, a)
     if transpose_a == "ADJOINT" and a.dtype.kind == "c":
         a = ops.conj(a)
     if (transpose_a != "NO_TRANSPOSE") == left_side:

@@ -51,13 +51,13 @@ def _pick_extreme(
 def _arg_extreme(body: Combine, xs: Sequence[Tensor], axes: Sequence[int]) -> list[Tensor] | None:
     if len(xs) != 2 or dtypes.kind(xs[0].dtype) not in "iuf" or xs[1].dtype.kind not in "iu":
         return None
-    (values, places), types = xs, [x.dtype for x in xs] * 2
+    (values, indices), types = xs, [x.dtype for x in xs] * 2
     found = bodies.formula(body, types)
     for combine in (p.MAXIMUM, p.MINIMUM):
         if found == bodies.formula(functools.partial(_pick_extreme, combine), types):
             best = _REDUCTIONS[combine](values, axes, keepdims=True)
             is_best = ops.equal(values, best) | ops.isnan(values)
-            first = ops.min(ops.where(is_best, places, dtypes.extremes(places.dtype)[1]), axes)
+            first = ops.min(ops.where(is_best, indices, dtypes.extremes(indices.dtype)[1]), axes)
             return [ops.squeeze(best, axes), first]
     return None
 
@@ -114,10 +114,10 @@ def _windows(
         if window[axis] == 1:
             x = ops.expand_dims(ops.narrow(x, axis, 0, steps, strides[axis]), axis + 1)
         else:
-            places = (
+            indices = (
                 ops.iota(steps)[:, None] * strides[axis] + ops.iota(window[axis]) * dilations[axis]
             )
-            x = ops.gather(x, places, axis, clamp=True)
+            x = ops.gather(x, indices, axis, clamp=True)
     return x
 
 
@@ -213,10 +213,10 @@ def select_and_scatter(
         _widths(padding, x.ndim),
         ops.asarray(-1, dtype=dtypes.int64),
     )
-    places = padded(ops.reshape(ops.iota(x.type.size), x.type.shape), widths, nowhere)
+    indices = padded(ops.reshape(ops.iota(x.type.size), x.type.shape), widths, nowhere)
     covered = [
         _windows(each, window_dimensions, window_strides or ones, ones)
-        for each in (padded(x, widths), places)
+        for each in (padded(x, widths), indices)
     ]
 
     def choose(a: Tensor, i: Tensor, b: Tensor, j: Tensor) -> list[Tensor]:

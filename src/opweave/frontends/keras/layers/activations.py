@@ -131,7 +131,7 @@ def log_softmax(x: Tensor, axis: int | None = -1) -> Tensor:
 
 
 def masked_softmax(x: Tensor, mask: Tensor | None, axis: Any, zeroes_masked: bool) -> Tensor:
-    """Where the mask hides every place, each gets the same share, or none if `zeroes_masked`."""
+    """Where the mask hides every position, each gets the same share, or none if `zeroes_masked`."""
     if mask is None:
         return softmax(x, axis)
     mask = mask if mask.dtype == dtypes.bool_ else mask > 0.5

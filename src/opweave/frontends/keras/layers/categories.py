@@ -34,8 +34,8 @@ def encoded(ids: Tensor, mode: str, depth: int, dtype: DType, weights: Any = Non
     outer = ids.type.shape[:-1]
     rows = dims.product(outer)
     starts = ops.reshape(ops.iota(rows) * depth, [*outer, 1])
-    places = ops.where((ids >= 0) & (ids < depth), starts + ids, -1)
-    totals = ops.scatter(ops.zeros([rows * depth], dtype=dtype), places, counts, "add")
+    indices = ops.where((ids >= 0) & (ids < depth), starts + ids, -1)
+    totals = ops.scatter(ops.zeros([rows * depth], dtype=dtype), indices, counts, "add")
     totals = ops.reshape(totals, [*outer, depth])
     return totals if mode == "count" else ops.astype(totals > 0, dtype)
 

@@ -139,12 +139,12 @@ def locally_connected(
     activation: Activation = linear,
     use_bias: bool = True,
 ) -> Tensor:
-    """A convolution with a kernel of its own at each place."""
+    """A convolution with a kernel of its own at each position."""
     rank = x.ndim - 2
     covered = ops.patches(x, per_axis(kernel_size, rank), per_axis(strides, rank), "VALID")
     batch, *space, taps, channels = covered.type.shape
-    places = math.prod(space)
-    rows = ops.moveaxis(ops.reshape(covered, [batch, places, taps * channels]), 0, 1)
-    product = rows @ call.weight("kernel", places, taps * channels, filters)
+    positions = math.prod(space)
+    rows = ops.moveaxis(ops.reshape(covered, [batch, positions, taps * channels]), 0, 1)
+    product = rows @ call.weight("kernel", positions, taps * channels, filters)
     result = ops.reshape(ops.moveaxis(product, 1, 0), [batch, *space, filters])
     return activation(result + call.weight("bias", *space, filters) if use_bias else result)

@@ -110,9 +110,9 @@ def embedding(
     use_one_hot_matmul: bool = False,
 ) -> Masked:
     """With `wraps`, a negative id counts from the end."""
-    places = ids if ids.dtype in (dtypes.int32, dtypes.int64) else ops.astype(ids, dtypes.int32)
-    places = ops.where(places < 0, places + input_dim, places) if wraps else places
-    rows = ops.gather(call.weight("embeddings", input_dim, output_dim), places)
+    indices = ids if ids.dtype in (dtypes.int32, dtypes.int64) else ops.astype(ids, dtypes.int32)
+    indices = ops.where(indices < 0, indices + input_dim, indices) if wraps else indices
+    rows = ops.gather(call.weight("embeddings", input_dim, output_dim), indices)
     return Masked(ops.astype(rows, call.layer.dtype or rows.dtype), ids != 0 if mask_zero else None)
 
 

@@ -86,8 +86,8 @@ class _Vocabulary:
         special = [self.mask] * self.first_unknown + [self.unknown] * self.unknown_count
         known = [*map(self._converted, special), *self.tokens, self._converted(self.unknown)]
         ids = ops.astype(ids, dtypes.int64)
-        places = ops.where((ids >= 0) & (ids < len(known)), ids, len(known) - 1)
-        return ops.gather(Tensor(np.array(known, self.dtype)), places, clamp=True)
+        indices = ops.where((ids >= 0) & (ids < len(known)), ids, len(known) - 1)
+        return ops.gather(Tensor(np.array(known, self.dtype)), indices, clamp=True)
 
     def output(self, ids: Tensor, padded_size: int | None, idf: Any, dtype: DType) -> Tensor:
         size = self.first_token + len(self.tokens)
@@ -179,7 +179,7 @@ def text_vectorization(
 
 
 def _words(x: Tensor, split: str | None) -> tuple[Tensor, Tensor]:
-    """Return all words in one vector, and the places at which the examples start and end."""
+    """Return all words in one vector, and the indices at which the examples start and end."""
     batch = x.type.shape[0]
     if split is None:
         return ops.reshape(x, [-1]), ops.iota(batch + 1) * x.type.shape[-1]
@@ -188,9 +188,11 @@ def _words(x: Tensor, split: str | None) -> tuple[Tensor, Tensor]:
         splits, codes = tensorflow_op("UnicodeDecode", texts, input_encoding="UTF-8")[:2]
         each = ops.iota(codes.type.shape[0] + 1)
         return tensorflow_op("UnicodeEncode", codes, each, output_encoding="UTF-8"), splits
-    places, words, _ = tensorflow_op("StringSplitV2", texts, ops.asarray(b""))
+    indices, words, _ = tensorflow_op("StringSplitV2", texts, ops.asarray(b""))
     ones = ops.full(words.type.shape, 1, dtype=dtypes.int64)
-    lengths = ops.scatter(ops.zeros([batch + 1], dtype=dtypes.int64), places[:, 0] + 1, ones, "add")
+    lengths = ops.scatter(
+        ops.zeros([batch + 1], dtype=dtypes.int64), indices[:, 0] + 1, ones, "add"
+    )
     return words, ops.cumulative_sum(lengths, axis=0)
 
 
@@ -206,5 +208,5 @@ def _ngrams(words: Tensor, splits: Tensor, ngrams: Any) -> tuple[Tensor, Tensor]
 def _as_rows(ids: Tensor, splits: Tensor, fill: int) -> Tensor:
     starts, stops = splits[:-1, None], splits[1:, None]
     longest = ops.to_dims(ops.max(ops.pad(stops - starts, [(0, 1), (0, 0)])))
-    places = starts + ops.iota(dims.maximum(longest, 0))
-    return ops.where(places < stops, ops.gather(ops.pad(ids, [(0, 1)]), places, clamp=True), fill)
+    indices = starts + ops.iota(dims.maximum(longest, 0))
+    return ops.where(indices < stops, ops.gather(ops.pad(ids, [(0, 1)]), indices, clamp=True), fill)

@@ -59,8 +59,10 @@ class Cut:
             found = {}
             for key, at, spec in _parts(terminals):
                 is_moved = at in self._placeholders and not in_whole_graph
-                place = Endpoint(self._placeholders[at].name) if is_moved else at
-                found[key] = encoding.tensor_info(Output(place, self._type(at, spec)), spec.shape)
+                endpoint = Endpoint(self._placeholders[at].name) if is_moved else at
+                found[key] = encoding.tensor_info(
+                    Output(endpoint, self._type(at, spec)), spec.shape
+                )
             return found
 
         return encoding.encode_signature(

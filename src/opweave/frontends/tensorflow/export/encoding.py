@@ -62,8 +62,8 @@ def _encode_function(proto: Any, function: Function) -> None:
     def name_of(endpoint: Endpoint) -> str:
         if endpoint.node not in results:
             return endpoint.node
-        output, place, _ = results[endpoint.node][endpoint.index]
-        return f"{endpoint.node}:{output}:{place}"
+        output, index, _ = results[endpoint.node][endpoint.index]
+        return f"{endpoint.node}:{output}:{index}"
 
     signature = proto.signature
     # To call a pure function stateful only keeps TensorFlow from merging or dropping calls of it.
@@ -71,10 +71,10 @@ def _encode_function(proto: Any, function: Function) -> None:
     for name, type in zip(function.args, function.arg_types, strict=True):
         signature.input_arg.add(name=name, type=encode_type(type))
     _add_nodes(proto.node_def, function.nodes.values(), name_of)
-    for place, (result, type) in enumerate(
+    for index, (result, type) in enumerate(
         zip(function.results, function.result_types, strict=True)
     ):
-        name = function.result_names[place] if function.result_names else f"output_{place}"
+        name = function.result_names[index] if function.result_names else f"output_{index}"
         signature.output_arg.add(name=name, type=encode_type(type))
         proto.ret[name] = name_of(result)
     for name in function.control_results:

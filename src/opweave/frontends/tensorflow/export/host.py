@@ -22,7 +22,7 @@ def _verbatim(emit: Emitter, node: Any, *operands: Output) -> list[Output]:
     groups = zip(schema.inputs, schema.grouped(operands, kept.attrs), strict=True)
     inputs = [group if each.is_list else group[0] for each, group in groups]
     outputs = outputs_of(emit.op.add(kept.op, *inputs, **kept.attrs))
-    return [outputs[place] for place in kept.places]
+    return [outputs[index] for index in kept.places]
 
 
 @emits(Host)
@@ -89,8 +89,10 @@ def _search(emit: Emitter, node: Any, ascending: Output, values: Output, *, side
         emit.op("Reshape", _ordered(emit, node, x), emit.sizes([1, value.type.size]))
         for x, value in zip((ascending, values), node.inputs, strict=True)
     ]
-    places = emit.op("LowerBound" if side == "left" else "UpperBound", *rows, out_type=dtypes.int64)
-    return emit.op("Reshape", places, emit.sizes(node.inputs[1].type.shape))
+    indices = emit.op(
+        "LowerBound" if side == "left" else "UpperBound", *rows, out_type=dtypes.int64
+    )
+    return emit.op("Reshape", indices, emit.sizes(node.inputs[1].type.shape))
 
 
 def _true_places(emit: Emitter, node: Any, mask: Output) -> Output:

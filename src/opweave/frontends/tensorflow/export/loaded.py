@@ -27,9 +27,9 @@ def updated_model(
     """Return the SavedModel message and its checkpoint, given the resources then and now."""
     saved = origin.source.saved
     assert saved is not None
-    others = {key: Restored([place], ()) for key, place in origin.places.items()}
-    places = restored_places(saved) | others
-    tensors = _checkpoint(origin, _current_values(places, loaded, current))
+    others = {key: Restored([location], ()) for key, location in origin.places.items()}
+    locations = restored_places(saved) | others
+    tensors = _checkpoint(origin, _current_values(locations, loaded, current))
     model = protos.SavedModel()
     model.CopyFrom(saved.message)
     meta = model.meta_graphs[saved.meta_index]
@@ -65,18 +65,20 @@ def _adopt_slots(objects: Any) -> bool:
 
 
 def _current_values(
-    places: Mapping[Hashable, Restored], loaded: Mapping[Any, Any], current: Mapping[Hashable, Any]
+    locations: Mapping[Hashable, Restored],
+    loaded: Mapping[Any, Any],
+    current: Mapping[Hashable, Any],
 ) -> dict[Place, Array]:
-    """Return the values of the model's variables and tables, by their places in the checkpoint."""
+    """Return the values of the model's variables and tables, by their checkpoint entries."""
     values = {}
     for key, variable in current.items():
         if not isinstance(variable, Variable) or key not in loaded:
             continue
         array = current_array(variable)
-        if key in places and isinstance(variable, GraphVariable):
-            values[places[key].places[0]] = array
-        elif key in places and isinstance(array.item(), Content):
-            values |= _table_entries(array.item(), *places[key])
+        if key in locations and isinstance(variable, GraphVariable):
+            values[locations[key].places[0]] = array
+        elif key in locations and isinstance(array.item(), Content):
+            values |= _table_entries(array.item(), *locations[key])
         elif array is not current_array(loaded[key]) and not np.array_equal(
             array, current_array(loaded[key])
         ):
@@ -88,10 +90,10 @@ def _current_values(
 
 
 def _table_entries(
-    content: Content, places: Sequence[Place], value_shape: Any
+    content: Content, locations: Sequence[Place], value_shape: Any
 ) -> dict[Place, Array]:
     values = content.values.reshape(len(content.keys), *value_shape)
-    return dict(zip(places, (content.keys.ravel(), values), strict=True))
+    return dict(zip(locations, (content.keys.ravel(), values), strict=True))
 
 
 def _checkpoint(origin: Origin, values: Mapping[Place, Array]) -> dict[str, Array]:

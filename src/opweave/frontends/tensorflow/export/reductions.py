@@ -116,7 +116,7 @@ def _spatial(values: Sequence[int]) -> list[int]:
 def _under_taps(
     x: Tensor, result: Shape, window: Shape, strides: Sequence[int], dilations: Sequence[int]
 ) -> Iterator[tuple[tuple[int, ...], Tensor]]:
-    """Yield each place in the window, with the element there of every window."""
+    """Yield each position in the window, with the element there of every window."""
     for tap in itertools.product(*(range(int(size)) for size in window)):
         offsets = (at * step for at, step in zip(tap, dilations, strict=True))
         yield tap, Slice((0, *offsets, 0), (*result[:-1], x.type.shape[-1]), (1, *strides, 1))(x)

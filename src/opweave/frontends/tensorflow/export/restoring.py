@@ -22,7 +22,7 @@ class Restored(NamedTuple):
 
 def restored_places(saved: SavedModel) -> dict[Hashable, Restored]:
     """Return where each resource comes from, by its key among the model's resources."""
-    places: dict[Hashable, Restored] = {}
+    locations: dict[Hashable, Restored] = {}
 
     def follow(
         nodes: Mapping[str, Node], given: Mapping[Endpoint, Any], roots: Iterable[str]
@@ -38,7 +38,7 @@ def restored_places(saved: SavedModel) -> dict[Hashable, Restored]:
             if node.op in INITIALISING_OPS or node.op.startswith("LookupTableImport"):
                 target, *sources = inputs
                 if isinstance(target, Node) and all(isinstance(x, Place) for x in sources):
-                    places[_key(target)] = Restored(sources, target.attrs.get("value_shape", ()))
+                    locations[_key(target)] = Restored(sources, target.attrs.get("value_shape", ()))
             elif node.op.endswith("PartitionedCall"):
                 callee = find_function(saved.graph.functions, node.attrs["f"])
                 arguments = dict(zip(map(Endpoint, callee.args), inputs, strict=False))
@@ -49,7 +49,7 @@ def restored_places(saved: SavedModel) -> dict[Hashable, Restored]:
     if saved.saver:
         prefix = parse_endpoint(saved.saver.filename_tensor)
         follow(saved.graph.nodes, {prefix: None}, [saved.saver.restore_op])
-    return places
+    return locations
 
 
 def _roots(function: Function) -> list[str]:

@@ -68,7 +68,7 @@ def _lower_or_keep(op: Op, inputs: Sequence[Any], attrs: Mapping[str, Any], scop
     calls_host = any(isinstance(node.operation, Host | Verbatim) for node in nodes)
     # A lowering that several ops share may give more results than this one has.
     count = None if any(each.is_list for each in schema.outputs) else len(schema.outputs)
-    made = {place: x for place, x in enumerate(leaves[:count]) if x is not None}
+    made = {index: x for index, x in enumerate(leaves[:count]) if x is not None}
     if not (calls_host and made and all(isinstance(x, Tensor) for x in made.values())):
         return op.lower(inputs, attrs, scope)
     results = tuple(

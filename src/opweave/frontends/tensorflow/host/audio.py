@@ -83,8 +83,8 @@ def _filterbank(bins: int, rate: int, low: float, high: float, bands: int) -> tu
     if last >= bins:
         raise OpweaveError(f"The upper frequency {high} is over half the sample rate {rate}.")
     step = (_mel(high) - _mel(low)) / (bands + 1)
-    places = (_mel(np.arange(first, last + 1) * spacing) - _mel(low)) / step
-    weights = np.maximum(1 - np.abs(places[:, None] - np.arange(1, bands + 1)), 0)
+    positions = (_mel(np.arange(first, last + 1) * spacing) - _mel(low)) / step
+    weights = np.maximum(1 - np.abs(positions[:, None] - np.arange(1, bands + 1)), 0)
     return slice(first, last + 1), weights
 
 

@@ -25,21 +25,21 @@ def bincount(
     if width < 0 or np.count_nonzero(bins < 0):
         raise OpweaveError("Neither the values to count nor the number of bins may be negative.")
     inside = bins < width
-    places = (bins if rows is None else rows.ravel() * width + bins)[inside]
-    counts = _tally(places, height * width, weights, inside, is_binary)
+    indices = (bins if rows is None else rows.ravel() * width + bins)[inside]
+    counts = _tally(indices, height * width, weights, inside, is_binary)
     return counts if rows is None else counts.reshape(height, width)
 
 
-def _tally(places: Array, size: int, weights: Array, inside: Array, is_binary: bool) -> Array:
-    """`places` are the bins of those values for which `inside` is true."""
+def _tally(indices: Array, size: int, weights: Array, inside: Array, is_binary: bool) -> Array:
+    """`indices` are the bins of those values for which `inside` is true."""
     if weights.size not in (0, inside.size):
         raise ShapeError(f"There are {weights.size} weights for {inside.size} values.")
     counts = np.zeros(size, weights.dtype)
     if is_binary:
-        counts[places] = 1
+        counts[indices] = 1
     else:
         amounts = weights.ravel()[inside] if weights.size else weights.dtype.type(1)
-        np.add.at(counts, places, amounts)
+        np.add.at(counts, indices, amounts)
     return counts
 
 
@@ -51,6 +51,6 @@ def sparse_counts(
         raise OpweaveError("The values to count may not be negative.")
     width = most if most >= 0 else max(bins.max(initial=0) + 1, least)
     inside, shape = bins < width, np.array([*rows[1:], width], np.int64)
-    indices, places = groups_of(np.column_stack([*map(np.ravel, rows[:1]), bins])[inside])
+    indices, positions = groups_of(np.column_stack([*map(np.ravel, rows[:1]), bins])[inside])
     check_inside(indices, shape)
-    return indices, _tally(places, len(indices), weights, inside, is_binary), shape
+    return indices, _tally(positions, len(indices), weights, inside, is_binary), shape

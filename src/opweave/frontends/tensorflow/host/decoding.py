@@ -68,12 +68,12 @@ def decode_csv(
             raise OpweaveError(f"Record {row} has {len(fields)} fields, not {len(defaults)}.")
         table[row] = fields
     columns = []
-    for place, (texts, default) in enumerate(zip(table.T, defaults, strict=True)):
+    for index, (texts, default) in enumerate(zip(table.T, defaults, strict=True)):
         missing = (texts == b"") | (texts == np.array(absent, object))
         if missing.any() and not default.size:
-            raise OpweaveError(f"Record {missing.argmax()} lacks the required field {place}.")
+            raise OpweaveError(f"Record {missing.argmax()} lacks the required field {index}.")
         texts[missing] = b"0"
-        column = numbers.parse(texts.tolist(), default.dtype, f"Field {place} of record")
+        column = numbers.parse(texts.tolist(), default.dtype, f"Field {index} of record")
         column[missing] = default.ravel()
         columns.append(column.reshape(records.shape))
     return columns[0] if len(columns) == 1 else tuple(columns)

@@ -36,7 +36,7 @@ _SCHEMA = {
     "Integers": {"value": "int64"},
 }
 Keys = tuple[bytes, ...]
-# Gives the words for the place of a cell, from its number.
+# Gives the words for the location of a cell, from its number.
 Namer = Callable[[int], str]
 
 
@@ -85,12 +85,12 @@ def find_cells(
             own = getattr(message.FromString(record), field).entries
             if len(own.key) != len(own.value):
                 raise OpweaveError(f"The example in row {row} has a feature with no key or value.")
-    places = {key: place for place, key in enumerate(keys)}
+    indices = {key: index for index, key in enumerate(keys)}
     # Features that nobody asks for go to a spare last row.
-    wanted = np.fromiter(map(places.get, entries.key[:], repeat(-1)), np.int64)
+    wanted = np.fromiter(map(indices.get, entries.key[:], repeat(-1)), np.int64)
     cells = np.full((len(keys) + 1, records.size), b"", object)
     cells[wanted, np.arange(records.size).repeat(np.diff(splits))] = objects(entries.value[:])
-    return cells[:-1] if len(places) == len(keys) else cells[[places[key] for key in keys]]
+    return cells[:-1] if len(indices) == len(keys) else cells[[indices[key] for key in keys]]
 
 
 def _decode(
@@ -104,15 +104,15 @@ def _decode(
     own.SetInParent()
     splits = _merge(message, own.value, parts, name)
     if len(message.ListFields()) > 1:
-        for place, part in enumerate(parts):
+        for index, part in enumerate(parts):
             for field, _ in message.FromString(part).ListFields():
                 if field.name != kind:
-                    raise OpweaveError(f"{name(place)} has the kind {field.name}, not {kind}.")
+                    raise OpweaveError(f"{name(index)} has the kind {field.name}, not {kind}.")
     return np.fromiter(own.value[:], dtype), splits
 
 
 def _namer(keys: Keys, rows: int) -> Namer:
-    return lambda place: f"The feature {shown(keys[place // rows])} in row {place % rows}"
+    return lambda index: f"The feature {shown(keys[index // rows])} in row {index % rows}"
 
 
 def sparse_features(
@@ -151,14 +151,14 @@ def fixed_features(
     present = cells != b""
     required = np.array([[not default.size] for default in defaults])
     if (wrong := (counts != size) & (present | required)).any():
-        place = int(wrong.argmax())
-        if not present.flat[place]:
-            raise OpweaveError(f"{name(place)} is required, but missing.")
-        raise OpweaveError(f"{name(place)} has {counts.flat[place]} values, not {size}.")
+        index = int(wrong.argmax())
+        if not present.flat[index]:
+            raise OpweaveError(f"{name(index)} is required, but missing.")
+        raise OpweaveError(f"{name(index)} has {counts.flat[index]} values, not {size}.")
     result = np.empty((*cells.shape, size), values.dtype)
     result[present] = values.reshape(-1, size)
-    for place in np.flatnonzero(~present.all(axis=1)).tolist():
-        result[place, ~present[place]] = defaults[place].ravel()
+    for index in np.flatnonzero(~present.all(axis=1)).tolist():
+        result[index, ~present[index]] = defaults[index].ravel()
     return result
 
 
@@ -175,8 +175,8 @@ def padded_feature(
     values, splits = _decode(cells, fill.dtype, name, routines)
     counts, extra = np.divmod(np.diff(splits), max(size, 1))
     if extra.any():
-        place = int(extra.argmax())
-        raise OpweaveError(f"{name(place)} has a count of values that is no multiple of {size}.")
+        index = int(extra.argmax())
+        raise OpweaveError(f"{name(index)} has a count of values that is no multiple of {size}.")
     return padded(values.reshape(counts.sum(), *shape), counts, fill)
 
 
@@ -188,8 +188,8 @@ def _steps(
     lists.value.extend(())
     steps = np.diff(_merge(lists, lists.value, cells.tolist(), _namer((key,), len(cells))))
 
-    def name(place: int) -> str:
-        row, step = indices_of(steps)[place]
+    def name(index: int) -> str:
+        row, step = indices_of(steps)[index]
         return f"Step {step} of the feature list {shown(key)} in row {row}"
 
     values, splits = _decode(objects(lists.value[:]), dtype, name, routines)
@@ -207,9 +207,9 @@ def sparse_list(
     cells: Array, *, key: bytes, dtype: DType, routines: Routines | None = None
 ) -> tuple[Array, ...]:
     values, counts, steps, _ = _steps(cells, key, dtype, routines)
-    step, place = places_of(counts)
+    step, index = places_of(counts)
     shape = np.array([len(cells), steps.max(initial=0), counts.max(initial=0)])
-    return np.column_stack([indices_of(steps)[step], place]), values, shape
+    return np.column_stack([indices_of(steps)[step], index]), values, shape
 
 
 def dense_list(
@@ -223,8 +223,8 @@ def dense_list(
     values, counts, steps, name = _steps(cells, key, fill.dtype, routines)
     size = math.prod(shape)
     if (wrong := counts != size).any():
-        place = int(wrong.argmax())
-        raise OpweaveError(f"{name(place)} has {counts[place]} values, not {size}.")
+        index = int(wrong.argmax())
+        raise OpweaveError(f"{name(index)} has {counts[index]} values, not {size}.")
     return padded(values.reshape(len(counts), *shape), steps, fill), steps
 
 

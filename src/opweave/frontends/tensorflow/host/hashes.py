@@ -40,7 +40,7 @@ def sip(x: Array, key: tuple[int, ...]) -> Array:
     """SipHash-2-4, which is TensorFlow's StrongKeyedHash."""
 
     def digest(words: Array, sizes: Array) -> Array:
-        starts = [start ^ key[place % 2] % 2**64 for place, start in enumerate(_SIP_STATE)]
+        starts = [start ^ key[index % 2] % 2**64 for index, start in enumerate(_SIP_STATE)]
         state = [np.full(len(sizes), start, np.uint64) for start in starts]
         for word in (*words[:-1], words[-1] | sizes << 56):
             state[3] ^= word

@@ -60,9 +60,9 @@ def _refuse_channels(image: Any, channels: int, *allowed: int) -> None:
 
 def _doubled(plane: Array, axis: int, biases: tuple[int, int]) -> Array:
     """Return 3 of the nearest sample and 1 of the next, plus a bias, for each half of a sample."""
-    places = np.arange(plane.shape[axis])
+    indices = np.arange(plane.shape[axis])
     halves = [
-        3 * plane + plane.take(places + side, axis, mode="clip") + bias
+        3 * plane + plane.take(indices + side, axis, mode="clip") + bias
         for side, bias in zip((-1, 1), biases, strict=True)
     ]
     shape = list(plane.shape)
@@ -256,8 +256,8 @@ def _saved(pixels: Array, format: str, **options: Any) -> bytes:
 
 def encode_png(images: Array, *, compression: int) -> Array:
     files = np.empty(images.shape[:-3], object)
-    for place in np.ndindex(files.shape):
-        files[place] = _saved(images[place], "PNG", compress_level=compression)
+    for index in np.ndindex(files.shape):
+        files[index] = _saved(images[index], "PNG", compress_level=compression)
     return files
 
 

@@ -76,9 +76,9 @@ def read_items(
         others = (_item(store, buffer, index) for index in range(int(length)))
         found = next(([item] for item in others if item is not None), [])
     rows = _zeros((len(items), *_common([item.shape for item in found], shape)), dtype)
-    for place, item in enumerate(items):
+    for position, item in enumerate(items):
         if item is not None:
-            rows[place, ...] = item
+            rows[position, ...] = item
     return rows
 
 
@@ -94,9 +94,9 @@ def join_items(
     firsts = {each[0] for each in shapes} | ({shape[0]} if shape and shape[0] >= 0 else set())
     usual = firsts.pop() if len(firsts) == 1 else -1
     parts = []
-    for place, item in enumerate(items):
+    for position, item in enumerate(items):
         if item is None:
-            first = int(leading[place]) if usual < 0 and place < len(leading) else usual
+            first = int(leading[position]) if usual < 0 and position < len(leading) else usual
             item = _zeros(_common([], (first, *rest)), dtype)
         parts.append(item)
     joined = np.concatenate([_zeros((0, *rest), dtype), *parts])

@@ -19,13 +19,13 @@ def parse(strings: list[bytes], dtype: DType, what: str) -> Array:
     with contextlib.suppress(ValueError, OverflowError):
         return _convert(strings, dtype)
     numbers = np.empty(len(strings), dtype)
-    for place, text in enumerate(strings):
+    for index, text in enumerate(strings):
         try:
             is_hex = dtype.kind == "f" and b"0x" in text.lower()
-            numbers[place] = float.fromhex(text.decode()) if is_hex else _convert([text], dtype)[0]
+            numbers[index] = float.fromhex(text.decode()) if is_hex else _convert([text], dtype)[0]
         except (ValueError, OverflowError):
             name = dtypes.name(dtype)
-            raise OpweaveError(f"{what} {place} is {shown(text)}, not a valid {name}.") from None
+            raise OpweaveError(f"{what} {index} is {shown(text)}, not a valid {name}.") from None
     return numbers
 
 

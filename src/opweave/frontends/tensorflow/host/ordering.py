@@ -15,12 +15,12 @@ def top_k(x: Array, *, k: int, index_type: DType) -> tuple[Array, Array]:
     # Ascending keys, so that a stable sort puts the lower index first among equals. NaN is last.
     keys = np.fmin(-x, np.inf) if x.dtype.kind == "f" else ~x
     if x.shape[-1] >= _MIN_SELECTED and 0 < 2 * k <= x.shape[-1]:
-        places = _least_places(keys, k)
-        order = np.take_along_axis(keys, places, -1).argsort(kind="stable")
-        places = np.take_along_axis(places, order, -1)
+        indices = _least_places(keys, k)
+        order = np.take_along_axis(keys, indices, -1).argsort(kind="stable")
+        indices = np.take_along_axis(indices, order, -1)
     else:
-        places = keys.argsort(kind="stable")[..., :k]
-    return np.take_along_axis(x, places, -1), places.astype(index_type)
+        indices = keys.argsort(kind="stable")[..., :k]
+    return np.take_along_axis(x, indices, -1), indices.astype(index_type)
 
 
 def _least_places(keys: Array, k: int) -> Array:
@@ -39,9 +39,9 @@ def nth_element(x: Array, n: Array) -> Array:
 
 
 def search_rows(rows: Array, values: Array, *, side: Side, dtype: DType) -> Array:
-    places = np.empty(values.shape, dtype)
-    for row, wanted, found in zip(rows, values, places, strict=True):
+    indices = np.empty(values.shape, dtype)
+    for row, wanted, found in zip(rows, values, indices, strict=True):
         found[:] = row.searchsorted(wanted, side)
     if side == "left":
-        places[values != values] = 0  # Nothing is less than NaN.
-    return places
+        indices[values != values] = 0  # Nothing is less than NaN.
+    return indices

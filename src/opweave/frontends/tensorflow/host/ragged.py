@@ -29,8 +29,8 @@ def _coordinates(nested_counts: Sequence[Array]) -> list[Array]:
     """Return, for each axis, where each value lies along it."""
     axes = [np.arange(len(nested_counts[0]))]
     for counts in nested_counts:
-        rows, places = places_of(counts)
-        axes = [*(axis[rows] for axis in axes), places]
+        rows, positions = places_of(counts)
+        axes = [*(axis[rows] for axis in axes), positions]
     return axes
 
 
@@ -47,7 +47,7 @@ def sparse_indices(*splits: Array, shape: tuple[int, ...]) -> tuple[Array, Array
 
 
 def dense_sources(asked: Array, *partitions: Array, total: int, by_splits: bool) -> Array:
-    """Return which value goes to each place of the dense tensor; `total` means the default."""
+    """Return which value goes to each position of the dense tensor; `total` means the default."""
     if by_splits:
         nested = _nested_counts(partitions, total)
     else:
@@ -68,9 +68,9 @@ def gather_rows(indices: Array, *splits: Array, total: int) -> tuple[Array, ...]
     taken, gathered = indices.ravel(), []
     count_rows(taken, len(splits[0]) - 1)  # Refuses a row that is not there.
     for starts, counts in zip(splits, _nested_counts(splits, total), strict=True):
-        rows, places = places_of(counts[taken])
+        rows, positions = places_of(counts[taken])
         gathered.append(splits_of(counts[taken]))
-        taken = starts[taken][rows] + places
+        taken = starts[taken][rows] + positions
     return *gathered, taken
 
 
@@ -85,11 +85,11 @@ def ranges(starts: Array, limits: Array, deltas: Array) -> tuple[Array, Array]:
     if not counts.sum(dtype=float) < 2**40:
         raise OpweaveError("The ranges are too long; the limit is 2**40 elements.")
     splits, counts = splits_of(counts.astype(np.int64)), counts.astype(np.int64)
-    rows, places = places_of(counts)
+    rows, positions = places_of(counts)
     if starts.dtype.kind == "i":
-        return splits, (starts[rows] + places * deltas[rows]).astype(starts.dtype)
+        return splits, (starts[rows] + positions * deltas[rows]).astype(starts.dtype)
     # TensorFlow adds the step again and again, which rounds otherwise than a product.
-    steps = np.where(places == 0, starts[rows], deltas[rows])
+    steps = np.where(positions == 0, starts[rows], deltas[rows])
     for start, stop in pairwise(splits.tolist()):
         np.add.accumulate(steps[start:stop], out=steps[start:stop])
     return splits, steps

@@ -25,7 +25,7 @@ def counts_of(splits: Array, total: int | None = None) -> Array:
 
 
 def places_of(counts: Array) -> tuple[Array, Array]:
-    """Return the row of each value, and its place in that row."""
+    """Return the row of each value, and its position in that row."""
     rows = np.arange(len(counts)).repeat(counts)
     return rows, np.arange(len(rows)) - (counts.cumsum() - counts).repeat(counts)
 

@@ -12,7 +12,7 @@ _FEW, _MAX_SLOTS_PER_ID = 100, 64
 
 
 def where(x: Array) -> Array:
-    # NumPy is many times quicker at finding flat places than indices of several axes.
+    # NumPy is many times quicker at finding flat indices than indices of several axes.
     (flat,) = x.ravel().nonzero()
     if x.ndim == 1:
         return flat[:, None]
@@ -35,7 +35,7 @@ def unique(x: Array, *, dtype: DType, routines: Routines | None = None) -> tuple
 
 
 def _first_occurrences(x: Array) -> Array:
-    """Return for each row the place of the first that equals it."""
+    """Return for each row the index of the first that equals it."""
     if x.ndim == 1 and x.dtype.kind in "iu" and len(x) > _FEW:
         low, high = int(x.min()), int(x.max())
         if low >= 0 and high < _MAX_SLOTS_PER_ID * len(x):  # Ids into a table, as a rule.

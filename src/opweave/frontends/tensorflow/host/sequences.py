@@ -155,13 +155,13 @@ def _as_sparse(rows: Sequence[Sequence[int]]) -> tuple[Array, Array, Array]:
 
 def _sequences(indices: Array, values: Array) -> dict[tuple[int, ...], list[Any]]:
     """Return a sparse tensor's values in order, by their index on all axes but the last."""
-    places = indices.tolist()
-    for before, after in itertools.pairwise(places):
+    positions = indices.tolist()
+    for before, after in itertools.pairwise(positions):
         if before >= after:
             raise OpweaveError(f"The index {after} is repeated or out of order.")
     found: dict[tuple[int, ...], list[Any]] = {}
-    for place, value in zip(places, values.tolist(), strict=True):
-        found.setdefault(tuple(place[:-1]), []).append(value)
+    for index, value in zip(positions, values.tolist(), strict=True):
+        found.setdefault(tuple(index[:-1]), []).append(value)
     return found
 
 
@@ -236,22 +236,22 @@ def edit_distance(*parts: Array, normalize: bool) -> Array:
     if min(shape) < 0:
         raise OpweaveError(f"The shape {shape} has a negative size.")
     distances = np.zeros(shape, np.float32)
-    for place in guesses.keys() | truths.keys():
-        if not all(0 <= index < size for index, size in zip(place, shape, strict=True)):
-            raise OpweaveError(f"The sequence {list(place)} lies outside the shape {shape}.")
-        truth = truths.get(place, [])
-        distances[place] = _levenshtein(guesses.get(place, []), truth)
+    for position in guesses.keys() | truths.keys():
+        if not all(0 <= index < size for index, size in zip(position, shape, strict=True)):
+            raise OpweaveError(f"The sequence {list(position)} lies outside the shape {shape}.")
+        truth = truths.get(position, [])
+        distances[position] = _levenshtein(guesses.get(position, []), truth)
         if normalize:
-            distances[place] = distances[place] / len(truth) if truth else np.inf
+            distances[position] = distances[position] / len(truth) if truth else np.inf
     return distances
 
 
 def _levenshtein(first: list[Any], second: list[Any]) -> int:
-    others, places = np.array(second, object), np.arange(len(second) + 1)
-    row = places
+    others, indices = np.array(second, object), np.arange(len(second) + 1)
+    row = indices
     for done, item in enumerate(first, 1):
         best = np.append(
             done, np.minimum(row[1:] + 1, row[:-1] + (others != np.array(item, object)))
         )
-        row = np.minimum.accumulate(best - places) + places  # Any run of insertions at once.
+        row = np.minimum.accumulate(best - indices) + indices  # Any run of insertions at once.
     return int(row[-1])

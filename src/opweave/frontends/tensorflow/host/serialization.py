@@ -51,7 +51,7 @@ def serialize_sparse(*parts: Array, as_variant: bool) -> Array:
 
 
 def serialize_rows(indices: Array, values: Array, shape: Array, *, as_variant: bool) -> Array:
-    """Serialise each place along the first axis as a sparse tensor of its own."""
+    """Serialise each index along the first axis as a sparse tensor of its own."""
     check_inside(indices, shape)
     if any(before >= after for before, after in pairwise(indices.tolist())):
         raise OpweaveError("The sparse tensor's indices are repeated or out of order.")
@@ -80,9 +80,9 @@ def deserialize_sparse(serialized: Array, *, dtype: DType) -> tuple[Array, Array
     if len({len(shape) for _, _, shape in parts}) != 1:
         raise ShapeError("There must be serialised sparse tensors, and all of one rank.")
     indices, values, shapes = zip(*parts, strict=True)
-    places = np.array(list(np.ndindex(outer)), np.int64).repeat(list(map(len, values)), axis=0)
+    positions = np.array(list(np.ndindex(outer)), np.int64).repeat(list(map(len, values)), axis=0)
     shape = np.array([*outer, *np.max(shapes, axis=0)], np.int64)
-    return np.hstack([places, np.concatenate(indices)]), np.concatenate(values), shape
+    return np.hstack([positions, np.concatenate(indices)]), np.concatenate(values), shape
 
 
 def decompress(x: Array, *, kind: str) -> Array:

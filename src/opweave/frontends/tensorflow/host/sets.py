@@ -38,9 +38,9 @@ def set_operation(*parts: Array, operation: str, validate: bool) -> tuple[Array,
     members, codes = np.unique(np.concatenate(values), return_inverse=True)
     entries = np.concatenate(indices)
     entries[:, -1] = codes
-    entries, places = groups_of(entries)
+    entries, positions = groups_of(entries)
     is_in = np.zeros((2, len(entries)), bool)
-    is_in[np.repeat([0, 1], [len(own) for own in indices]), places] = True
+    is_in[np.repeat([0, 1], [len(own) for own in indices]), positions] = True
     entries = entries[OPERATIONS[operation](*is_in)]
     found = members[entries[:, -1]]
     counts = np.bincount(groups_of(entries[:, :-1])[1])

@@ -24,7 +24,7 @@ def row_major_order(indices: Array) -> Array:
 
 
 def groups_of(indices: Array) -> tuple[Array, Array]:
-    """Return the distinct indices in row-major order, and the place of each index among them."""
+    """Return the distinct indices in row-major order, and the position of each among them."""
     order = row_major_order(indices)
     ordered = indices[order]
     is_new = np.ones(len(order), bool)
@@ -66,11 +66,13 @@ def sparse_reshape(indices: Array, shape: Array, new_shape: Array) -> tuple[Arra
         raise ShapeError(f"The sparse shape {old} cannot be reshaped to {new_shape.tolist()}.")
     if new == old:
         return indices, shape
-    places = indices @ np.array([math.prod(old[axis + 1 :]) for axis in range(len(old))], np.int64)
+    positions = indices @ np.array(
+        [math.prod(old[axis + 1 :]) for axis in range(len(old))], np.int64
+    )
     result = np.empty((len(indices), len(new)), np.int64)
     for axis in range(len(new) - 1, 0, -1):
-        places, result[:, axis] = np.divmod(places, new[axis])
-    result[:, :1] = places[:, None]
+        positions, result[:, axis] = np.divmod(positions, new[axis])
+    result[:, :1] = positions[:, None]
     return result, np.array(new, np.int64)
 
 

@@ -22,8 +22,8 @@ def as_string(x: Array, *, form: bytes) -> Array:
         return objects(map(b"(%s,%s)".__mod__, zip(*parts, strict=True))).reshape(x.shape)
     texts = objects(map(form.__mod__, flat.tolist()))
     if dtypes.kind(x.dtype) == "f":
-        for place in np.flatnonzero(~np.isfinite(flat)):
-            texts[place] = _not_finite(form, float(flat[place]))
+        for index in np.flatnonzero(~np.isfinite(flat)):
+            texts[index] = _not_finite(form, float(flat[index]))
     return texts.reshape(x.shape)
 
 
@@ -69,8 +69,8 @@ def _summary(x: Array, write: Callable[[Any], bytes], ends: int, depth: int) -> 
     if not x.ndim:
         return write(x.item())
     is_cut = 0 <= 2 * ends < len(x)
-    places = [*range(ends), *range(len(x) - ends, len(x))] if is_cut else range(len(x))
-    parts = [_summary(x[place, ...], write, ends, depth + 1) for place in places]
+    indices = [*range(ends), *range(len(x) - ends, len(x))] if is_cut else range(len(x))
+    parts = [_summary(x[index, ...], write, ends, depth + 1) for index in indices]
     if is_cut:
         parts.insert(ends, b"...")
     gap = b" " if x.ndim == 1 else b"\n" * (x.ndim - 1) + b" " * (depth + 1)

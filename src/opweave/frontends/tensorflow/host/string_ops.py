@@ -45,8 +45,8 @@ def substr(x: Array, positions: Array, counts: Array, *, in_bytes: bool) -> Arra
         splits = offsets.searchsorted(splits)
     sizes = np.diff(splits)
     if (outside := (positions > sizes) | (positions < -sizes)).any():
-        place = outside.argmax()
-        raise OpweaveError(f"The position {positions[place]} lies outside {shown(strings[place])}.")
+        index = outside.argmax()
+        raise OpweaveError(f"The position {positions[index]} lies outside {shown(strings[index])}.")
     starts = np.where(positions < 0, splits[1:], splits[:-1]) + positions
     left = splits[1:] - starts
     # A negative length means the rest in bytes, but nothing in characters.

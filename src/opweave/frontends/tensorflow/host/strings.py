@@ -36,17 +36,17 @@ def each(function: Callable[[bytes], Any], x: Array, dtype: DType = dtypes.strin
 
 
 def vocabulary(x: Array) -> tuple[Array, Array]:
-    """Return strings, and for each element of x its place among them.
+    """Return strings, and for each element of x its index among them.
 
     Strings are told apart by address, which is what an object array's bytes are. That finds the
     repeats that come from padding, splitting into bytes and n-grams, without touching a string.
     """
-    places, codes = distinct(np.frombuffer(x.tobytes(), np.uint64))
-    return x.take(places), codes
+    indices, codes = distinct(np.frombuffer(x.tobytes(), np.uint64))
+    return x.take(indices), codes
 
 
 def distinct(keys: Array) -> tuple[Array, Array]:
-    """Return `places` and `codes` such that `keys[places][codes]` is `keys`, which are uint64.
+    """Return `indices` and `codes` such that `keys[indices][codes]` is `keys`, which are uint64.
 
     Few keys occur twice in `keys[places]`: those that lose their slot in a hash table.
     """
@@ -59,6 +59,6 @@ def distinct(keys: Array) -> tuple[Array, Array]:
     table[slots] = everywhere
     owners = table.take(slots)
     np.copyto(owners, everywhere, where=keys.take(owners) != keys)
-    places = np.flatnonzero(owners == everywhere)
-    table[places] = everywhere[: len(places)]
-    return places, table.take(owners)
+    indices = np.flatnonzero(owners == everywhere)
+    table[indices] = everywhere[: len(indices)]
+    return indices, table.take(owners)

@@ -65,8 +65,8 @@ def ngrams(
     for width in widths:
         pad = width - 1 if pad_width < 0 else min(pad_width, width - 1)
         counts = np.maximum(sizes + (2 * pad - width + 1), 0)
-        rows, places = places_of(counts)
-        starts = splits_of(sizes + 2 * pad).take(rows) + places
+        rows, positions = places_of(counts)
+        starts = splits_of(sizes + 2 * pad).take(rows) + positions
         padded = _pad_rows(codes, sizes, pad, len(words) - 2)
         runs.append((counts, _join_windows(words, padded, starts, width, separator)))
     if keep_short or not runs:
@@ -104,9 +104,9 @@ def _pad_rows(codes: Array, sizes: Array, pad: int, left_code: int) -> Array:
     """Put `pad` codes before each row, and as many of the next code after it."""
     if not pad:
         return codes
-    rows, places = places_of(sizes + 2 * pad)
-    padded = np.where(places < pad, left_code, left_code + 1)
-    padded[(places >= pad) & (places < sizes[rows] + pad)] = codes
+    rows, positions = places_of(sizes + 2 * pad)
+    padded = np.where(positions < pad, left_code, left_code + 1)
+    padded[(positions >= pad) & (positions < sizes[rows] + pad)] = codes
     return padded
 
 
@@ -117,8 +117,8 @@ def _join_windows(words: Array, codes: Array, starts: Array, width: int, separat
         keys = codes.take(starts)
         for step in range(1, width):
             keys = keys * len(words) + codes[step:].take(starts)
-        places, repeats = distinct(keys.view(np.uint64))
-        starts = starts.take(places)
+        positions, repeats = distinct(keys.view(np.uint64))
+        starts = starts.take(positions)
     columns = [words.take(codes[step:].take(starts)).tolist() for step in range(width)]
     joined = objects(map(separator.join, zip(*columns, strict=True)))
     return joined if repeats is None else joined.take(repeats)

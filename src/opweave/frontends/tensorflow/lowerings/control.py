@@ -55,7 +55,7 @@ def case(
 
     def run(function: Function) -> Values:
         results = enumerate(scope.call(function, input, scope.used))
-        return packing.pack({place: value for place, value in results if value is not None})
+        return packing.pack({position: value for position, value in results if value is not None})
 
     tensors = ops.switch(branch_index, [functools.partial(run, each) for each in functions])
     return [*map(packing.unpack(tensors).get, range(len(functions[0].results)))]
@@ -68,13 +68,13 @@ def while_(input: list[object], *, cond: Callee, body: Callee, scope: Scope) -> 
         test.results
     ) != 1:
         raise FormatError(f"The condition and the body do not fit a loop of {len(input)} values.")
-    places = carried_places(test, step, range(len(input)) if scope.used is None else scope.used)
+    indices = carried_places(test, step, range(len(input)) if scope.used is None else scope.used)
     # With lists last, reads of a list come before the write that may then reuse its memory.
-    places.sort(key=lambda place: isinstance(input[place], TensorList))
+    indices.sort(key=lambda index: isinstance(input[index], TensorList))
 
     def every(values: Sequence[Any]) -> list[Any]:
-        carried = dict(zip(places, values, strict=True))
-        return [carried.get(place, value) for place, value in enumerate(input)]
+        carried = dict(zip(indices, values, strict=True))
+        return [carried.get(index, value) for index, value in enumerate(input)]
 
     def holds(values: Sequence[Any]) -> Tensor:
         (flag,) = scope.call(test, every(values))
@@ -83,10 +83,10 @@ def while_(input: list[object], *, cond: Callee, body: Callee, scope: Scope) -> 
         return to_bool(flag)
 
     def advance(values: Sequence[Any]) -> list[Any]:
-        results = scope.call(step, every(values), places)
-        return [results[place] for place in places]
+        results = scope.call(step, every(values), indices)
+        return [results[index] for index in indices]
 
-    return every(packed_loop(holds, advance, [input[place] for place in places]))
+    return every(packed_loop(holds, advance, [input[index] for index in indices]))
 
 
 @lowers("FakeParam")
@@ -110,7 +110,7 @@ def assert_(condition: Tensor, data: list[Any], *, summarize: int = 3) -> None:
 
 def _summary(x: Tensor, count: int) -> tuple[str, list[Tensor]]:
     """Return a format string for a tensor's first elements, and the scalars that fill it."""
-    count = sum(ops.proves(x.type.size - 1 - place) for place in range(count if x.ndim else 1))
+    count = sum(ops.proves(x.type.size - 1 - index) for index in range(count if x.ndim else 1))
     words, details = [], []
     if x.dtype != dtypes.string:
         words, details = ["{!s}"] * count, [ops.reshape(x, [x.type.size])[n] for n in range(count)]

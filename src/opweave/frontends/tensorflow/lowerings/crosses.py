@@ -72,7 +72,7 @@ def _cross(
     counts = ops.stack([column.counts for column in columns])
     results = [(dtypes.int64, (len(columns), None)), (dtypes.int64, counts.type.shape[1:])]
     choices, totals = ops.host_call(host.choose, [counts], results)
-    picked = [ops.gather(convert(x), choices[place], clamp=True) for place, x in enumerate(columns)]
+    picked = [ops.gather(convert(x), choices[index], clamp=True) for index, x in enumerate(columns)]
     return picked, totals
 
 

@@ -72,10 +72,10 @@ def _grid(rows: Dim, columns: Dim) -> tuple[Tensor, Tensor]:
     return ops.iota(rows)[:, None], ops.iota(columns)
 
 
-def _take(x: Tensor, axes: int, places: Tensor) -> Tensor:
-    """Take from the last axes, counted as one. A place outside them gives any element."""
+def _take(x: Tensor, axes: int, indices: Tensor) -> Tensor:
+    """Take from the last axes, counted as one. An index outside them gives any element."""
     flat = ops.reshape(x, (*x.type.shape[:-axes], dims.product(x.type.shape[-axes:])))
-    return ops.gather(flat, places, -1, clamp=True)
+    return ops.gather(flat, indices, -1, clamp=True)
 
 
 def _one_element(x: Tensor, name: str) -> Tensor:
@@ -85,9 +85,9 @@ def _one_element(x: Tensor, name: str) -> Tensor:
 def _unpack(packed: Tensor, band: _Band, outside: Tensor) -> Tensor:
     row, column = _grid(band.rows, band.columns)
     k = column - row
-    places = (band.high - k) * band.length + band.start_of(k) + ops.minimum(row, column)
+    indices = (band.high - k) * band.length + band.start_of(k) + ops.minimum(row, column)
     inside = (k >= band.low) & (k <= band.high)
-    return ops.where(inside, _take(packed, len(band.packed_shape), places), outside)
+    return ops.where(inside, _take(packed, len(band.packed_shape), indices), outside)
 
 
 @lowers("MatrixBandPart", "BatchMatrixBandPart")
@@ -171,10 +171,10 @@ def matrix_diag_part_v3(
     row, column = _grid(band.high - band.low + 1, band.length)
     diagonal = band.high - row
     along = column - band.start_of(diagonal)
-    places = (along - ops.minimum(diagonal, 0)) * band.columns + along + ops.maximum(diagonal, 0)
+    indices = (along - ops.minimum(diagonal, 0)) * band.columns + along + ops.maximum(diagonal, 0)
     inside = (along >= 0) & (along < band.length_of(diagonal))
     packed = ops.where(
-        inside, _take(input, 2, places), _one_element(padding_value, "padding_value")
+        inside, _take(input, 2, indices), _one_element(padding_value, "padding_value")
     )
     return ops.reshape(packed, input.type.shape[:-2] + band.packed_shape)
 

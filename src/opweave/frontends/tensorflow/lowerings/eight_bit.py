@@ -300,12 +300,12 @@ def quantized_resize_bilinear(
     x = ops.astype(Layout().enter(images), dtypes.int64)
 
     def neighbours(x: Tensor, axis: int, count: Dim) -> tuple[Tensor, Tensor, Tensor]:
-        places = _source_places(x.type.shape[axis], count, **grid)
+        coordinates = _source_places(x.type.shape[axis], count, **grid)
         before, after = (
-            ops.gather(x, ops.astype(end(places), dtypes.int64), axis, clamp=True)
+            ops.gather(x, ops.astype(end(coordinates), dtypes.int64), axis, clamp=True)
             for end in (ops.floor, ops.ceil)
         )
-        weights = ops.astype((places - ops.floor(places)) * unit, dtypes.int64)
+        weights = ops.astype((coordinates - ops.floor(coordinates)) * unit, dtypes.int64)
         return before, after, ops.reshape(weights, (count, *[1] * (3 - axis)))
 
     height, width = size_list("size", size, 2)
@@ -319,5 +319,9 @@ def quantized_resize_bilinear(
 def _source_places(size: Dim, count: Dim, align_corners: bool, half_pixel_centers: bool) -> Tensor:
     old, new = (q.narrow(ops.from_dims(n)) for n in (size, count))
     scale = ops.where(new > 1, (old - 1) / (new - 1), old) if align_corners else old / new
-    places = ops.iota(count, dtypes.float32)
-    return q.rounded_product(places + 0.5, scale) - 0.5 if half_pixel_centers else places * scale
+    coordinates = ops.iota(count, dtypes.float32)
+    return (
+        q.rounded_product(coordinates + 0.5, scale) - 0.5
+        if half_pixel_centers
+        else coordinates * scale
+    )

@@ -105,13 +105,13 @@ def _summed(term: _Term, kept: Labels) -> _Term:
 
 def _spread(term: _Term, output: Labels) -> Tensor:
     """Put the axes in the output's order. A label that repeats there makes a diagonal."""
-    x, places = term.tensor, [output.index(label) for label in term.labels]
-    for place, label in enumerate(output):
-        if place not in places:
-            axis = places.index(output.index(label))
+    x, indices = term.tensor, [output.index(label) for label in term.labels]
+    for index, label in enumerate(output):
+        if index not in indices:
+            axis = indices.index(output.index(label))
             x = matrix_diag(ops.moveaxis(x, axis, -1))
-            places = [*places[:axis], *places[axis + 1 :], places[axis], place]
-    return ops.permute_dims(x, [places.index(place) for place in range(len(output))])
+            indices = [*indices[:axis], *indices[axis + 1 :], indices[axis], index]
+    return ops.permute_dims(x, [indices.index(index) for index in range(len(output))])
 
 
 def _plans(left: _Term, right: _Term, output: Labels) -> Iterator[_Plan]:

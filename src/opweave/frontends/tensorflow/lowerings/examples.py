@@ -53,8 +53,8 @@ class _Cells:
         return self._cells[self._keys.index(key)]
 
     def _of_all(self, keys: Keys) -> Tensor:
-        places = ops.asarray([self._keys.index(key) for key in keys])
-        return self._cells if keys == self._keys else ops.gather(self._cells, places)
+        indices = ops.asarray([self._keys.index(key) for key in keys])
+        return self._cells if keys == self._keys else ops.gather(self._cells, indices)
 
     def _dense(self, x: Tensor) -> Tensor:
         return x if self._batch else x[0]
@@ -71,37 +71,37 @@ class _Cells:
     def sparse(self, keys: Keys, types: Types) -> Outputs:
         _check(keys, types)
         features = {}
-        for dtype, places in _grouped(types).items():
-            group = tuple(keys[place] for place in places)
+        for dtype, indices in _grouped(types).items():
+            group = tuple(keys[index] for index in indices)
             results = sparse_results(dtype, 2) * len(group)
             parts = ops.host_call(
                 examples.sparse_features, [self._of_all(group)], results, keys=group, dtype=dtype
             )
-            for number, place in enumerate(places):
-                features[place] = self._sparse(*parts[3 * number : 3 * number + 3])
-        return _by_output([features[place] for place in range(len(keys))], 3)
+            for number, index in enumerate(indices):
+                features[index] = self._sparse(*parts[3 * number : 3 * number + 3])
+        return _by_output([features[index] for index in range(len(keys))], 3)
 
     def dense(self, keys: Keys, defaults: list[Tensor], shapes: Shapes) -> list[Tensor]:
         _check(keys, [default.dtype for default in defaults], shapes)
         features = {}
         kinds = [(x.dtype, shape) for x, shape in zip(defaults, shapes, strict=True)]
-        for (dtype, shape), places in _grouped(kinds).items():
+        for (dtype, shape), indices in _grouped(kinds).items():
             if shape and shape[0] is None:
-                for place in places:
-                    features[place] = self._padded(keys[place], defaults[place], shape[1:])
+                for index in indices:
+                    features[index] = self._padded(keys[index], defaults[index], shape[1:])
                 continue
-            group, size = tuple(keys[place] for place in places), math.prod(_known(shape))
-            for default in (defaults[place] for place in places):
+            group, size = tuple(keys[index] for index in indices), math.prod(_known(shape))
+            for default in (defaults[index] for index in indices):
                 message = "The default {} does not fit the shape {}.", default.type, shape
                 ops.require_equal(default.type.size * (default.type.size - size), 0, *message)
-            operands = [self._of_all(group), *(defaults[place] for place in places)]
+            operands = [self._of_all(group), *(defaults[index] for index in indices)]
             result = dtype, (len(group), self._rows, size)
             (stacked,) = ops.host_call(
                 examples.fixed_features, operands, [result], keys=group, size=size
             )
-            for number, place in enumerate(places):
-                features[place] = ops.reshape(stacked[number], self._batch + shape)
-        return [features[place] for place in range(len(keys))]
+            for number, index in enumerate(indices):
+                features[index] = ops.reshape(stacked[number], self._batch + shape)
+        return [features[index] for index in range(len(keys))]
 
     def _padded(self, key: bytes, default: Tensor, shape: Any) -> Tensor:
         operands = [self._of(key), scalar(default, "padding of a feature")]
@@ -171,10 +171,10 @@ def _known(shape: Any) -> tuple[int, ...]:
 
 
 def _grouped(kinds: Iterable[Hashable]) -> dict[Any, list[int]]:
-    """Return the places at which each kind occurs. Features of a kind are decoded together."""
+    """Return the indices at which each kind occurs. Features of a kind are decoded together."""
     groups: dict[Hashable, list[int]] = {}
-    for place, kind in enumerate(kinds):
-        groups.setdefault(kind, []).append(place)
+    for index, kind in enumerate(kinds):
+        groups.setdefault(kind, []).append(index)
     return groups
 
 

@@ -1,4 +1,4 @@
-"""Ops that read or write at places that a tensor of indices gives."""
+"""Ops that read or write at the positions that a tensor of indices gives."""
 
 from typing import Annotated, Literal
 
@@ -86,29 +86,29 @@ def _as_rows(x: Tensor, indices: Tensor, bad_indices_policy: str) -> tuple[Tenso
     indices, depth = ops.as_indices(indices), int(indices.type.shape[-1])
     if depth > x.ndim:
         raise ShapeError(f"Indices of {depth} coordinates do not fit {x.type}.")
-    places = ops.zeros(indices.type.shape[:-1], dtype=dtypes.int64)
+    positions = ops.zeros(indices.type.shape[:-1], dtype=dtypes.int64)
     for axis, size in enumerate(x.type.shape[:depth]):
         column = indices[..., axis]
-        moved = places * size + column if axis else column
+        moved = positions * size + column if axis else column
         if bad_indices_policy == "IGNORE":
-            places = ops.where((places >= 0) & (column >= 0) & (column < size), moved, -1)
+            positions = ops.where((positions >= 0) & (column >= 0) & (column < size), moved, -1)
         else:
             ops.check_indices(column, size)
-            places = moved
-    return ops.reshape(x, [dims.product(x.type.shape[:depth]), *x.type.shape[depth:]]), places
+            positions = moved
+    return ops.reshape(x, [dims.product(x.type.shape[:depth]), *x.type.shape[depth:]]), positions
 
 
 @lowers("GatherNd")
 def gather_nd(params: Tensor, indices: Tensor, *, bad_indices_policy: str = "") -> Tensor:
-    rows, places = _as_rows(params, indices, bad_indices_policy)
+    rows, positions = _as_rows(params, indices, bad_indices_policy)
     if bad_indices_policy == "IGNORE":
-        return _gather_or_zero(rows, places)
-    return ops.gather(rows, places, clamp=True)
+        return _gather_or_zero(rows, positions)
+    return ops.gather(rows, positions, clamp=True)
 
 
-def _gather_or_zero(rows: Tensor, places: Tensor) -> Tensor:
-    """Take rows, with zeros for the place -1."""
-    return ops.gather(ops.pad(rows, [(1, 0), *[(0, 0)] * (rows.ndim - 1)]), places + 1, clamp=True)
+def _gather_or_zero(rows: Tensor, indices: Tensor) -> Tensor:
+    """Take rows, with zeros for the index -1."""
+    return ops.gather(ops.pad(rows, [(1, 0), *[(0, 0)] * (rows.ndim - 1)]), indices + 1, clamp=True)
 
 
 def scatter_at(
@@ -122,8 +122,8 @@ def scatter_at(
     if combine in ("max", "min") and dtypes.kind(x.dtype) == "f":
         # Unlike Maximum and Minimum, these updates do not pass NaN on.
         updates = ops.where(ops.isnan(updates), -np.inf if combine == "max" else np.inf, updates)
-    rows, places = _as_rows(x, indices, bad_indices_policy)
-    return ops.reshape(ops.scatter(rows, places, updates, combine), x.type.shape)
+    rows, positions = _as_rows(x, indices, bad_indices_policy)
+    return ops.reshape(ops.scatter(rows, positions, updates, combine), x.type.shape)
 
 
 @lowers("ScatterNd")
@@ -197,25 +197,27 @@ def shape_beyond(data: Tensor, ids: Tensor) -> Shape:
 def dynamic_stitch(
     indices: Annotated[list[Tensor], "N"], data: Annotated[list[Tensor], "N"]
 ) -> Tensor:
-    places = ops.concat([ops.reshape(ops.as_indices(each), [each.type.size]) for each in indices])
+    positions = ops.concat(
+        [ops.reshape(ops.as_indices(each), [each.type.size]) for each in indices]
+    )
     pairs = zip(data, indices, strict=True)
     rows = ops.concat([ops.reshape(x, [ids.type.size, *shape_beyond(x, ids)]) for x, ids in pairs])
-    ops.check(places >= 0, "The index {} is negative.", places)
-    count = count_of(places)
-    if is_concrete(places):
+    ops.check(positions >= 0, "The index {} is negative.", positions)
+    count = count_of(positions)
+    if is_concrete(positions):
         # Gradients stitch shapes together, and a gather keeps their elements known.
-        sources = ops.scatter(ops.full([count], -1), places, ops.iota(places.type.size))
+        sources = ops.scatter(ops.full([count], -1), positions, ops.iota(positions.type.size))
         return _gather_or_zero(rows, sources)
-    return ops.scatter(ops.zeros([count, *rows.type.shape[1:]], dtype=rows.dtype), places, rows)
+    return ops.scatter(ops.zeros([count, *rows.type.shape[1:]], dtype=rows.dtype), positions, rows)
 
 
 @lowers("InvertPermutation")
 def invert_permutation(x: Tensor) -> Tensor:
     integers.expect_rank(x, "x", 1)
     ops.check_indices(x, x.type.size)
-    places = ops.iota(x.type.size, x.dtype)
-    inverse = ops.scatter(ops.full(x.type.shape, -1, dtype=x.dtype), x, places)
-    ops.check(inverse >= 0, "The permutation lacks the index {}.", places)
+    indices = ops.iota(x.type.size, x.dtype)
+    inverse = ops.scatter(ops.full(x.type.shape, -1, dtype=x.dtype), x, indices)
+    ops.check(inverse >= 0, "The permutation lacks the index {}.", indices)
     return inverse
 
 

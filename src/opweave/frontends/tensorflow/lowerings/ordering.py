@@ -1,4 +1,4 @@
-"""Ops that rank values, or find their places among sorted ones."""
+"""Ops that rank values, or find their indices among sorted ones."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -53,9 +53,9 @@ def nth_element(input: Tensor, n: Tensor, *, reverse: bool = False) -> Tensor:
     integers.expect_rank(n, "n", 0)
     ops.expect_kind("NthElement", input, "iuf")
     ops.check_indices(n, input.type.shape[-1])
-    wide, place = ops.widened(input), input.type.shape[-1] - 1 - ops.as_indices(n) if reverse else n
+    wide, index = ops.widened(input), input.type.shape[-1] - 1 - ops.as_indices(n) if reverse else n
     (values,) = ops.host_call(
-        host.nth_element, [wide, place], [(wide.dtype, input.type.shape[:-1])]
+        host.nth_element, [wide, index], [(wide.dtype, input.type.shape[:-1])]
     )
     return ops.astype(values, input.dtype)
 
@@ -124,8 +124,8 @@ def boosted_trees_bucketize(
 
     def buckets(values: Tensor, edges: Tensor) -> Tensor:
         integers.expect_rank(edges, "bucket_boundaries", 1)
-        places = lower_bound(edges[None], ops.reshape(values, [1, values.type.size]))[0]
-        return ops.minimum(places, dims.maximum(edges.type.size - 1, 0))
+        indices = lower_bound(edges[None], ops.reshape(values, [1, values.type.size]))[0]
+        return ops.minimum(indices, dims.maximum(edges.type.size - 1, 0))
 
     return [buckets(*pair) for pair in zip(float_values, bucket_boundaries, strict=True)]
 

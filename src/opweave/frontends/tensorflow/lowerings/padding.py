@@ -95,7 +95,7 @@ def batch_to_space_nd(input: Tensor, block_shape: Static, crops: Sizes) -> Tenso
     for block in blocks:
         batch = _divided(batch, block)
     x = ops.reshape(input, [*blocks, batch, *counts, *rest])
-    woven = [axis for place in range(rank) for axis in (rank + 1 + place, place)]
+    woven = [axis for index in range(rank) for axis in (rank + 1 + index, index)]
     x = ops.permute_dims(x, [rank, *woven, *range(2 * rank + 1, x.ndim)])
     x = ops.reshape(
         x, [batch, *(n * block for n, block in zip(counts, blocks, strict=True)), *rest]

@@ -11,7 +11,7 @@ from opweave.ir import dims
 
 
 def _places_of_maxima(x: Tensor, window: Window) -> Tensor:
-    """Return the flat place in x of the first greatest cell of each window."""
+    """Return the flat index in x of the first greatest cell of each window."""
     cells = ops.patches(x, *window, fill=dtypes.extremes(x.dtype)[0])
     return ops.tap_places(ops.argmax(cells, -2), x.type.shape, *window)
 
@@ -157,7 +157,7 @@ def max_pool_grad_grad_v2(
 
 
 def _image_starts(x: Tensor) -> Tensor:
-    """Return the flat place of each image of a batch."""
+    """Return the flat index of each image of a batch."""
     return ops.iota(x.type.shape[0])[:, None, None, None] * dims.product(x.type.shape[1:])
 
 
@@ -172,17 +172,17 @@ def max_pool_with_argmax(
     include_batch_in_index: bool = False,
 ) -> tuple[Tensor, Tensor]:
     x = Layout().enter(input)
-    places = _places_of_maxima(x, Layout().window(ksize, strides, padding))
-    maxima = ops.gather(ops.reshape(x, [x.type.size]), places, clamp=True)
-    places = places if include_batch_in_index else places - _image_starts(x)
-    return maxima, ops.astype(places, Targmax)
+    indices = _places_of_maxima(x, Layout().window(ksize, strides, padding))
+    maxima = ops.gather(ops.reshape(x, [x.type.size]), indices, clamp=True)
+    indices = indices if include_batch_in_index else indices - _image_starts(x)
+    return maxima, ops.astype(indices, Targmax)
 
 
 @lowers("MaxPoolGradWithArgmax")
 def max_pool_grad_with_argmax(
     input: Tensor, grad: Tensor, argmax: Tensor, *, include_batch_in_index: bool = False
 ) -> Tensor:
-    x, places = Layout().enter(input), ops.as_indices(Layout().enter(argmax))
-    places = places if include_batch_in_index else places + _image_starts(x)
-    ops.check_indices(places, x.type.size)
-    return ops.sum_at(grad, places, x.type.shape)
+    x, indices = Layout().enter(input), ops.as_indices(Layout().enter(argmax))
+    indices = indices if include_batch_in_index else indices + _image_starts(x)
+    ops.check_indices(indices, x.type.size)
+    return ops.sum_at(grad, indices, x.type.shape)

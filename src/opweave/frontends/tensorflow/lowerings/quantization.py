@@ -27,7 +27,7 @@ _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def lined_up(limits: tuple[Tensor, Tensor], x: Tensor, axis: int | None) -> list[Tensor]:
-    """Shape the ends of a range for x: they are one number, or one for each place on `axis`."""
+    """Shape the ends of a range for x: they are one number, or one for each index on `axis`."""
     if axis is None:
         return [ops.reshape(limit, ()) for limit in limits]
     axis = ops.normalize_axis(axis, x.ndim)

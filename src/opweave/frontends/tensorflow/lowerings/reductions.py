@@ -1,4 +1,4 @@
-"""Reductions, the places of extremes, and running totals."""
+"""Reductions, the indices of extremes, and running totals."""
 
 from collections.abc import Callable
 from typing import Any

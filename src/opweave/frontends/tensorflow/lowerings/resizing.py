@@ -236,7 +236,7 @@ def _brought_inside(x: Tensor, size: Dim, fill_mode: str) -> Tensor:
 def _projected(transforms: Tensor, size: Shape) -> tuple[Tensor, Tensor, Tensor]:
     """Return the row and the column that each result comes from, and whether they are finite."""
     y, x = ops.iota(size[0], dtypes.float32)[:, None], ops.iota(size[1], dtypes.float32)
-    t = [transforms[:, place, None, None] for place in range(8)]
+    t = [transforms[:, coordinate, None, None] for coordinate in range(8)]
     depth = t[6] * x + t[7] * y + 1
     return (t[3] * x + t[4] * y + t[5]) / depth, (t[0] * x + t[1] * y + t[2]) / depth, depth != 0
 

@@ -55,10 +55,10 @@ def unique(x: Tensor, *, out_idx: DType = dtypes.int32) -> tuple[Tensor, Tensor]
 def list_diff(x: Tensor, y: Tensor, *, out_idx: DType = dtypes.int32) -> tuple[Tensor, Tensor]:
     integers.expect_rank(x, "x", 1)
     integers.expect_rank(y, "y", 1)
-    (places,) = ops.host_call(
+    (indices,) = ops.host_call(
         host.list_diff, ops.same_type("ListDiff", x, y), [(dtypes.int64, [None])]
     )
-    return ops.gather(x, places, clamp=True), ops.astype(places, out_idx)
+    return ops.gather(x, indices, clamp=True), ops.astype(indices, out_idx)
 
 
 @lowers("DynamicPartition")

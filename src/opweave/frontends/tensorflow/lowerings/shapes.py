@@ -99,8 +99,8 @@ def roll(input: Tensor, shift: Tensor, axis: Static) -> Tensor:
             moved = int(by) % max(size, 1)
             input = ops.concat(ops.split(input, [size - moved, moved], along)[::-1], axis=along)
         else:
-            places = (ops.iota(size) - ops.as_indices(by)) % dims.maximum(size, 1)
-            input = ops.gather(input, places, along, clamp=True)
+            indices = (ops.iota(size) - ops.as_indices(by)) % dims.maximum(size, 1)
+            input = ops.gather(input, indices, along, clamp=True)
     return input
 
 

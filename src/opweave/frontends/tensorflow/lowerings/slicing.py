@@ -31,7 +31,7 @@ def slice_(input: Tensor, begin: Tensor, size: Sizes) -> Tensor:
 
 
 def _window(x: Tensor, axis: int, start: Tensor, count: Dim) -> Tensor:
-    """Slice from a place that the data gives, without making a size of it."""
+    """Slice from an index that the data gives, without making a size of it."""
     size = x.type.shape[axis]
     message = "A slice of {} elements from {} on does not fit an axis of size {}."
     ops.check((start >= 0) & (start <= size - count), message, count, start, size)

@@ -47,15 +47,15 @@ def sparse_to_dense(
         indices = ops.reshape(indices, [indices.type.size, 1])
     count = indices.type.shape[0]
     message = "The indices {} do not fit the shape {}.", sparse_indices.type, shape
-    places = flat_places(ops.conform(indices, (count, len(shape)), *message), shape)
+    positions = flat_places(ops.conform(indices, (count, len(shape)), *message), shape)
     if validate_indices:
         numbers = ops.iota(count)
-        before = ops.gather(places, numbers - 1, clamp=True)
-        is_after = (places > before) | (numbers == 0)
+        before = ops.gather(positions, numbers - 1, clamp=True)
+        is_after = (positions > before) | (numbers == 0)
         ops.check(is_after, "Sparse index {} is out of order or repeated.", numbers)
     values = sparse_values if sparse_values.ndim else ops.broadcast_to(sparse_values, [count])
     dense = ops.broadcast_to(scalar(default_value, "default"), [dims.product(shape)])
-    return ops.reshape(ops.scatter(dense, places, values), shape)
+    return ops.reshape(ops.scatter(dense, positions, values), shape)
 
 
 @lowers("SparseFillEmptyRows", outputs=("output_indices", *_FILLED))

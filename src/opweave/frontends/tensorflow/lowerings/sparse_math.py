@@ -146,9 +146,9 @@ def _register_cwise(kind: str, function: Callable[[Tensor, Tensor], Tensor]) -> 
         sizes, wanted = ops.shape_of(dense), x.shape[skipped:]
         message = "The dense size {} does not broadcast to the sparse size {}."
         ops.check((sizes == 1) | (sizes == wanted), message, sizes, wanted)
-        places = flat_places(ops.where(sizes == 1, 0, x.indices[:, skipped:]), dense.type.shape)
+        indices = flat_places(ops.where(sizes == 1, 0, x.indices[:, skipped:]), dense.type.shape)
         return function(
-            x.values, ops.gather(ops.reshape(dense, [dense.type.size]), places, clamp=True)
+            x.values, ops.gather(ops.reshape(dense, [dense.type.size]), indices, clamp=True)
         )
 
 

@@ -236,9 +236,9 @@ def _divide_rows(old: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     divide = ops.truncate_divide if old.dtype.kind in "iu" else ops.divide
 
     def step(values: Any) -> list[Tensor]:
-        turn, table = values
-        row = rows[turn]
-        return [turn + 1, ops.scatter(table, row, divide(table[row], divisors[turn]))]
+        iteration, table = values
+        row = rows[iteration]
+        return [iteration + 1, ops.scatter(table, row, divide(table[row], divisors[iteration]))]
 
     def has_more(values: Any) -> Tensor:
         return values[0] < indices.type.size

@@ -29,7 +29,7 @@ def xla_call_module(
     # Before its arguments, a module may take the number of its platform and some of their sizes.
     leading = [platforms.index(b"CPU") if b"CPU" in platforms else 0] * (len(platforms) > 1)
     sources = (map(int, spec.split(b".")) for spec in dim_args_spec)
-    sizes = [*leading, *(args[place].type.shape[axis] for place, axis in sources)]
+    sizes = [*leading, *(args[index].type.shape[axis] for index, axis in sources)]
     pairs = zip(sizes, functions["main"].argument_types, strict=False)
     numbers = [ops.from_dims(size, type.dtype) for size, type in pairs if type.dtype]
     return call_main(functions, [*numbers, *args])

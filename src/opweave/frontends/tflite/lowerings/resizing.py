@@ -20,16 +20,16 @@ _Taps = list[tuple[Tensor, Tensor]]
 def _taps(old: int, new: int, axis: int, grid: Grid, *, fixed: bool) -> _Taps:
     """Weights are float32, or if `fixed`, integers out of 1024."""
     shift = int(grid == "corners" and new > 1)
-    places: Array
+    coordinates: Array
     if fixed:
         unit, step = 1024, (((old - shift) << 10) + (new - shift) // 2) // (new - shift)
-        places = np.arange(new) * step + (step // 2 - 512 if grid == "half_pixel" else 0)
+        coordinates = np.arange(new) * step + (step // 2 - 512 if grid == "half_pixel" else 0)
     else:
         unit, half = 1, 0.5 if grid == "half_pixel" else 0
         scale = np.float32(old - shift) / np.float32(new - shift)
-        places = (np.arange(new, dtype=np.float32) + half) * scale - half
-    first, second = np.maximum(places // unit, 0), np.minimum(-(-places // unit), old - 1)
-    weight = (places - first * unit).reshape([-1] + [1] * (3 - axis))
+        coordinates = (np.arange(new, dtype=np.float32) + half) * scale - half
+    first, second = np.maximum(coordinates // unit, 0), np.minimum(-(-coordinates // unit), old - 1)
+    weight = (coordinates - first * unit).reshape([-1] + [1] * (3 - axis))
     pairs = (first, unit - weight), (second, weight)
     return [(ops.asarray(cells.astype(np.int64)), ops.asarray(share)) for cells, share in pairs]
 

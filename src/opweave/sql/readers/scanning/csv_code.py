@@ -27,8 +27,8 @@ def mark_csv(f: Function) -> None:
     f.store(marks, b.index(0), b.index(-1))
     f.store(lasts, b.index(0), b.index(0))
 
-    def opens_after_spaces(place: Vec) -> Vec:
-        at = f.variable(place)
+    def opens_after_spaces(offset: Vec) -> Vec:
+        at = f.variable(offset)
         with b.forever() as leave_unless:
             leave_unless((at.get() > 0) & f.byte_before(at.get()).equals(space))
             at.set(at.get() - 1)
@@ -45,7 +45,7 @@ def mark_csv(f: Function) -> None:
         )
         was_inside, had_closing = (each.get() >> STRIDE - 1 for each in (inside, closing))
         may_open = f.variable(ends.get() >> STRIDE - 1 | had_closing)
-        # A quote in the middle of a bare field is text. Each turn finds the first such.
+        # A quote in the middle of a bare field is text. Each iteration finds the first such.
         with b.forever() as leave_unless:
             inside.set(_running_parity(quotes.get()) ^ -was_inside)
             ends.set(stops & ~inside.get())
@@ -87,15 +87,15 @@ def _append(
     f: Function, to: Pointer, count: Mutable, bits: Vec, value: Callable[[Vec], Vec], at_once: int
 ) -> None:
     """Write a value for each bit, lowest first. Writing a few too many spares a branch for each."""
-    left, place = f.variable(bits), f.variable(count.get())
+    left, offset = f.variable(bits), f.variable(count.get())
     count.set(count.get() + bits.ones())
     with f.b.forever() as leave_unless:
-        rest, first = left.get(), place.get()
+        rest, first = left.get(), offset.get()
         for step in range(at_once):
             f.store(to, first + step, value(rest))
             rest &= rest - 1
         left.set(rest)
-        place.set(first + at_once)
+        offset.set(first + at_once)
         leave_unless(rest.differs(0))
 
 

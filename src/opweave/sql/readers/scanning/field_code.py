@@ -154,9 +154,9 @@ def anchored(f: Function) -> None:
             length = f.load(lengths, number)
             spare = end - start - length
             fits = (spare >= 0) & ((spare <= 0) | at_start ^ at_end)
-            place = at_start.select(start, start + spare.maximum(0))
+            offset = at_start.select(start, start + spare.maximum(0))
             needle = f.load(needles, number * SHORT, SHORT)
-            found.set(found.get() | fits & _starts_with(f, place, needle, length))
+            found.set(found.get() | fits & _starts_with(f, offset, needle, length))
         f.store(flags, row, found.get())
 
 
@@ -173,15 +173,15 @@ def contains(f: Function) -> None:
             leave_unless(room > 0)
             heads, tails = (f.load(f.text, at.get() + skip, SHORT) for skip in (0, length - 1))
             both = (heads.equals(first) & tails.equals(last)).bits().cast(dtypes.int64)
-            places = f.variable(both & (b.index(1) << room.minimum(SHORT)) - 1)
+            offsets = f.variable(both & (b.index(1) << room.minimum(SHORT)) - 1)
             with b.forever() as go_on_if:
-                go_on_if(places.get().differs(0))
-                place = at.get() + places.get().trailing_zeros()
-                found.set(found.get() | _starts_with(f, place, needle, length))
-                places.set(places.get() & places.get() - 1)
+                go_on_if(offsets.get().differs(0))
+                offset = at.get() + offsets.get().trailing_zeros()
+                found.set(found.get() | _starts_with(f, offset, needle, length))
+                offsets.set(offsets.get() & offsets.get() - 1)
             at.set(at.get() + SHORT)
         f.store(flags, row, found.get())
 
 
-def _starts_with(f: Function, place: Vec, needle: Vec, length: Vec) -> Vec:
-    return f.load(f.text, place, SHORT).differs(needle).bits().trailing_zeros() >= length
+def _starts_with(f: Function, offset: Vec, needle: Vec, length: Vec) -> Vec:
+    return f.load(f.text, offset, SHORT).differs(needle).bits().trailing_zeros() >= length

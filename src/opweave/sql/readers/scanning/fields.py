@@ -134,12 +134,12 @@ def of_json(block: bytearray) -> tuple[Fields, list[str]] | None:
     """Return the keys too. Decline unless the lines differ only in values that are not nested."""
     joints: list[bytes] = []
     keys: list[bytes] = []
-    place = 0
-    while (member := _MEMBER.match(block, place)) and member[2] == (b"," if keys else b"{"):
+    offset = 0
+    while (member := _MEMBER.match(block, offset)) and member[2] == (b"," if keys else b"{"):
         joints.append(bytes(member[1]))
         keys.append(bytes(member[3]))
-        place = member.end()
-    if not keys or len(set(keys)) < len(keys) or not (end := _LINE_END.match(block, place)):
+        offset = member.end()
+    if not keys or len(set(keys)) < len(keys) or not (end := _LINE_END.match(block, offset)):
         return None
     lengths = np.array([*map(len, joints), len(end[0])], np.int64)
     if lengths.max() > STRIDE:

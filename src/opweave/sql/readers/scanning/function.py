@@ -1,7 +1,7 @@
 """What the scanners' functions are written with.
 
 Each reads a text that ends a record and is followed by `PADDING` zeros. A field is given by two
-*marks*: the places of the bytes just before and just after it. A function returns 0 to decline.
+*marks*: the offsets of the bytes just before and just after it. A function returns 0 to decline.
 """
 
 from collections.abc import Iterator
@@ -45,22 +45,22 @@ class Function:
         """Generate a loop from 0."""
         return map(self.b.index, self.b.range(0, self.b.as_dim(count)))
 
-    def load(self, pointer: Pointer, place: Vec, count: int = 1) -> Vec:
-        return self.b.load(pointer, self.b.as_dim(place) + self.b.lanes(count), changes=True)
+    def load(self, pointer: Pointer, offset: Vec, count: int = 1) -> Vec:
+        return self.b.load(pointer, self.b.as_dim(offset) + self.b.lanes(count), changes=True)
 
     def place(self, pointer: Pointer, at: Vec) -> Vec:
         return self.load(pointer, at).cast(dtypes.int64)
 
-    def store(self, pointer: Pointer, place: Vec, value: Vec) -> None:
-        at = self.b.as_dim(place) + self.b.lanes(value.lanes)
+    def store(self, pointer: Pointer, offset: Vec, value: Vec) -> None:
+        at = self.b.as_dim(offset) + self.b.lanes(value.lanes)
         self.b.store(pointer, at, value.cast(pointer.dtype))
 
-    def byte(self, place: Vec) -> Vec:
-        return self.load(self.text, place)
+    def byte(self, offset: Vec) -> Vec:
+        return self.load(self.text, offset)
 
-    def byte_before(self, place: Vec) -> Vec:
+    def byte_before(self, offset: Vec) -> Vec:
         """Before the text's start, this is its first byte."""
-        return self.byte((place - 1).maximum(0))
+        return self.byte((offset - 1).maximum(0))
 
     def without_return(self, start: Vec, end: Vec, carriage: Vec) -> Vec:
         """Return the end of a span, less the CR of a CR LF that follows it."""

@@ -95,9 +95,9 @@ class Batch:
 
     @functools.cached_property
     def feeds(self) -> Array:
-        """The places in `codes` of the line feeds after the strings."""
-        places = self.bounds[1:] - 1
-        return places if self.is_ascii else self.offsets.searchsorted(places)
+        """The positions in `codes` of the line feeds after the strings."""
+        positions = self.bounds[1:] - 1
+        return positions if self.is_ascii else self.offsets.searchsorted(positions)
 
     def spans(self, is_kept: Array, is_cut: Array | None = None) -> tuple[Array, Array]:
         """Return the first and last bytes, exclusive, of the runs of characters that are kept.
@@ -122,9 +122,9 @@ class Batch:
         # together with a byte between them that UTF-8 never has.
         sizes = ends - starts + 1
         limits = sizes.cumsum()
-        places = (ends + 1 - limits).repeat(sizes)
-        places += np.arange(len(places))
-        joined = np.frombuffer(self.data, np.uint8).take(places)
+        positions = (ends + 1 - limits).repeat(sizes)
+        positions += np.arange(len(positions))
+        joined = np.frombuffer(self.data, np.uint8).take(positions)
         joined[limits - 1] = 0xFF
         return joined[:-1].tobytes().split(b"\xff")
 

@@ -78,19 +78,19 @@ def _offset_map(text: str, form: Any) -> bytes:
 def _segments(text: str, form: Any) -> Iterator[str]:
     """Cut a text into the shortest parts that can be normalised alone."""
     normal, start = functools.partial(unicodedata.normalize, form), 0
-    for place in range(1, len(text)):
-        if not text[place].isascii():
+    for position in range(1, len(text)):
+        if not text[position].isascii():
             first, segment = (
-                unicodedata.normalize(f"{form[:-1]}D", text[place])[0],
-                text[start:place],
+                unicodedata.normalize(f"{form[:-1]}D", text[position])[0],
+                text[start:position],
             )
             if unicodedata.combining(first):
-                if _takes_marks(text[place - 1], form):
+                if _takes_marks(text[position - 1], form):
                     continue
-            elif normal(segment + text[place]) != normal(segment) + normal(text[place]):
+            elif normal(segment + text[position]) != normal(segment) + normal(text[position]):
                 continue
-        yield text[start:place]
-        start = place
+        yield text[start:position]
+        start = position
     yield text[start:]
 
 
@@ -117,8 +117,10 @@ def find_sources(maps: Array, offsets: Array, splits: Array) -> Array:
             f"There are {len(counts)} rows of offsets for {len(tables)} offset maps."
         )
     bounds = splits_of(lengths(tables) // 4)
-    places = np.minimum(offsets.ravel() + bounds[:-1].repeat(counts), bounds[1:].repeat(counts) - 1)
-    sources = np.frombuffer(b"".join(tables), np.int32).take(places, mode="clip")
+    positions = np.minimum(
+        offsets.ravel() + bounds[:-1].repeat(counts), bounds[1:].repeat(counts) - 1
+    )
+    sources = np.frombuffer(b"".join(tables), np.int32).take(positions, mode="clip")
     return np.where(offsets.ravel() < 0, 0, sources).astype(np.int64)
 
 

@@ -117,9 +117,9 @@ def tokenize(
                         "The SentencePiece model has no piece for the start or the end."
                     )
                 mark = objects([library.IdToPiece(id).encode()]) if dtype == dtypes.string else id
-                places = splits_of(counts)[is_last:][: len(counts)]
+                positions = splits_of(counts)[is_last:][: len(counts)]
                 columns = [
-                    np.insert(column, places, 0 if at else mark)
+                    np.insert(column, positions, 0 if at else mark)
                     for at, column in enumerate(columns)
                 ]
                 counts = counts + 1

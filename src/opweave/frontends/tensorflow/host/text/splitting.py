@@ -85,11 +85,11 @@ _TOKEN, _DROPPED, _KEPT, _AMBIGUOUS, _RUN = range(5)
 
 def _alternatives(parts: list[bytes]) -> Iterator[list[bytes]]:
     depth = start = 0
-    for place, part in enumerate(parts):
+    for position, part in enumerate(parts):
         depth += (part == b"(") - (part == b")")
         if part == b"|" and not depth:
-            yield parts[start:place]
-            start = place + 1
+            yield parts[start:position]
+            start = position + 1
     yield parts[start:]
 
 
@@ -122,10 +122,12 @@ class _Delimiters:
 
     def _class_of(self, character: str) -> int:
         data = encode(character)
-        found = [place for place, (each, _) in enumerate(self._simple) if each.fullmatch(data)]
+        found = [
+            position for position, (each, _) in enumerate(self._simple) if each.fullmatch(data)
+        ]
         if "\ud800" <= character <= "\udfff":
             return _AMBIGUOUS
-        if any(self._simple[place][1] for place in found):
+        if any(self._simple[position][1] for position in found):
             return _RUN + found[0] if len(found) == 1 else _AMBIGUOUS
         return (_KEPT if self._keeps[data] else _DROPPED) if found else _TOKEN
 

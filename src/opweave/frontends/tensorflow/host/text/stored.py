@@ -36,7 +36,7 @@ def trusting(function: Callable[P, R]) -> Callable[P, R]:
 
 
 class Trie:
-    """The layout of darts-clone. A node is a place in the array, and the root is 0.
+    """The layout of darts-clone. A node is a position in the array, and the root is 0.
 
     The child of a node for a byte is at `bases[node] ^ byte`, if `labels` has that byte there.
     """

@@ -20,18 +20,18 @@ def _matches(trie: Trie, strings: list[bytes]) -> list[tuple[Array, Array]]:
     """Return, by length from 1, where keys start in the joined strings, and their values."""
     sizes = lengths(strings)
     data = np.frombuffer(b"".join(strings), np.uint8)
-    places, ends = np.arange(len(data)), sizes.cumsum().repeat(sizes)
-    nodes, found = np.zeros_like(places), []
-    while len(places) and len(trie.bases):
-        byte = data.take(places)
+    positions, ends = np.arange(len(data)), sizes.cumsum().repeat(sizes)
+    nodes, found = np.zeros_like(positions), []
+    while len(positions) and len(trie.bases):
+        byte = data.take(positions)
         nodes = trie.bases.take(nodes) ^ byte
         alive = np.flatnonzero(trie.labels.take(nodes, mode="clip") == byte)
-        places, nodes = places.take(alive), nodes.take(alive)
+        positions, nodes = positions.take(alive), nodes.take(alive)
         values = trie.values.take(nodes)
         complete = np.flatnonzero(values >= 0)
-        found.append((places.take(complete) - len(found), values.take(complete)))
-        alive = np.flatnonzero(places + 1 < ends.take(places))
-        places, nodes = places.take(alive) + 1, nodes.take(alive)
+        found.append((positions.take(complete) - len(found), values.take(complete)))
+        alive = np.flatnonzero(positions + 1 < ends.take(positions))
+        positions, nodes = positions.take(alive) + 1, nodes.take(alive)
     return found
 
 
@@ -67,22 +67,22 @@ class _Encoder:
     def _replace(self, strings: list[bytes]) -> list[bytes]:
         """Apply the longest rule that fits, from left to right."""
         longest: dict[int, tuple[int, int]] = {}
-        for size, (places, values) in enumerate(_matches(self._rules, strings), 1):
+        for size, (positions, values) in enumerate(_matches(self._rules, strings), 1):
             longest.update(
                 (at, (size, value))
-                for at, value in zip(places.tolist(), values.tolist(), strict=True)
+                for at, value in zip(positions.tolist(), values.tolist(), strict=True)
             )
         bounds = splits_of(lengths(strings))
-        places = sorted(longest)
-        rows = np.searchsorted(places, bounds)
+        positions = sorted(longest)
+        rows = np.searchsorted(positions, bounds)
         for row in np.flatnonzero(np.diff(rows)).tolist():
             parts, done, origin = [], 0, int(bounds[row])
-            for place in places[rows[row] : rows[row + 1]]:
-                size, value = longest[place]
-                if place - origin >= done:
+            for position in positions[rows[row] : rows[row + 1]]:
+                size, value = longest[position]
+                if position - origin >= done:
                     end = self._replacements.find(b"\0", value)
-                    parts += strings[row][done : place - origin], self._replacements[value:end]
-                    done = place - origin + size
+                    parts += strings[row][done : position - origin], self._replacements[value:end]
+                    done = position - origin + size
             strings[row] = b"".join(parts) + strings[row][done:]
         return strings
 
@@ -100,8 +100,8 @@ class _Encoder:
             np.full((total, reach + 1), -1, np.int32),
         )
         gains[:, -2] = self._penalty
-        for size, (places, values) in enumerate(found, 1):
-            where = cells.take(places) + size, reach - size if size > 1 else -1
+        for size, (positions, values) in enumerate(found, 1):
+            where = cells.take(positions) + size, reach - size if size > 1 else -1
             gains[where], ids[where] = self._scores.take(values), values
         best, chosen = np.zeros(total, np.float32), np.zeros(total, np.int64)
         order = np.argsort(-sizes)

@@ -203,7 +203,7 @@ class _Automaton:
             stored.append(value)
         elif self._links[node] != self._NO_LINK:
             start, last = divmod(self._pops[node], 256)
-            stored += (self._pool[place] for place in range(start, start + last + 1))
+            stored += (self._pool[position] for position in range(start, start + last + 1))
         return self._links[node]
 
     def _spell(self, word: bytes, id: int, start: int, end: int) -> bytes:

@@ -1,4 +1,4 @@
-"""How often a loop turns. Its gradient needs that before it starts, to make room for each turn."""
+"""A loop's trip count. Its gradient needs that first, to make room for each iteration."""
 
 from opweave import dtypes
 from opweave import operations as ops
@@ -33,16 +33,16 @@ def _from_counters(replay: Replay, loop: Node, flag: Value) -> Dim | None:
     counter, limit = node.inputs
     if counter not in test.inputs or limit not in test.captures or limit.type.shape:
         return None
-    place = test.inputs.index(counter)
-    if counter.type.shape or not _counts_by_one(replay, loop, place):
+    index = test.inputs.index(counter)
+    if counter.type.shape or not _counts_by_one(replay, loop, index):
         return None
-    start, stop = map(ops.to_dims, replay.fetch([loop.inputs[place], limit]))
+    start, stop = map(ops.to_dims, replay.fetch([loop.inputs[index], limit]))
     return stop - start + int(node.operation == LESS_EQUAL)
 
 
-def _counts_by_one(replay: Replay, loop: Node, place: int) -> bool:
+def _counts_by_one(replay: Replay, loop: Node, index: int) -> bool:
     _, body = loop.operation.graphs
-    counter, node = body.inputs[place], body.outputs[place].producer
+    counter, node = body.inputs[index], body.outputs[index].producer
     if counter.type.dtype.kind not in "iu" or node is None or node.operation != ADD:
         return False
     step = replay.tensors.get(node.inputs[1])
