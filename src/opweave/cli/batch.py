@@ -47,6 +47,7 @@ def batch(
     escape: reading.Escape = "",
     comment: reading.Comment = "",
     quantize: options.Quantize = None,
+    compiled: options.Compiled = False,
 ) -> None:
     """Run a model or a query on many files, here or on Ray, and write Parquet."""
     try:
@@ -67,6 +68,7 @@ def batch(
                 scaling=scaling,
                 sample_rate=sample_rate,
                 quantize=quantize,
+                compiled=compiled,
                 format=format,
                 compression=compression,
                 encoding=encoding,

@@ -63,12 +63,14 @@ def refuse_with_compiled(**choices: Any) -> None:
             raise BadParameter(f"--{flag} needs the model's own file, not a compiled one.")
 
 
-def load_models(given: list[str] | None, quantize: str | None = None) -> "dict[str, ow.Model]":
+def load_models(
+    given: list[str] | None, quantize: str | None = None, compiled: bool = False
+) -> "dict[str, ow.Model]":
     models = {}
     for text in given or []:
         name, _, path = text.partition("=")
         if not name or not path or name in models:
             raise BadParameter(f"{text!r} is not NAME=PATH with a new name.", param_hint="--model")
         path, _, signature = (path, "", "") if Path(path).exists() else path.partition("#")
-        models[name] = ow.load(path, signature=signature or None, quantize=quantize)
+        models[name] = load_model(Path(path), compiled, signature or None, quantize=quantize)
     return models

@@ -32,6 +32,7 @@ def select(
     escape: reading.Escape = "",
     comment: reading.Comment = "",
     quantize: options.Quantize = None,
+    compiled: options.Compiled = False,
 ) -> None:
     """Run S3 Select SQL, which may call models, on CSV, JSON or Parquet."""
     extras.require("SQL", "sql")
@@ -64,7 +65,7 @@ def select(
     )
     where, models = (
         sys.stdin.buffer if source == "-" else source,
-        options.load_models(model, quantize),
+        options.load_models(model, quantize, compiled),
     )
     # Records that stream to the terminal would tear the bar.
     has_bar = sys.stderr.isatty() and bool(output or to == "table" or not sys.stdout.isatty())

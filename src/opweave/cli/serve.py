@@ -110,6 +110,7 @@ def serve(
     device: options.Device = None,
     strict: options.Strict = False,
     quantize: options.Quantize = None,
+    compiled: options.Compiled = False,
 ) -> None:
     """Serve models by REST and gRPC, as TensorFlow Serving does."""
     if shows_version:
@@ -142,6 +143,12 @@ def serve(
             "The token must be printable ASCII, without spaces.": token is None or _is_token(token),
         }
     )
+    if compiled:
+        options.refuse_with_compiled(
+            backend=backend, device=device, strict=strict, quantize=quantize
+        )
+        options.refuse_with_compiled(saved_model_tags=tags, inputs=feeds, outputs=fetches)
+    is_local = not port or is_loopback(host)
     # As in TensorFlow Serving the file wins, for its Docker image always passes a base path.
     if config_file:
         models = config_files.read_models(Path(config_file))
@@ -164,6 +171,7 @@ def serve(
             prefers_tflite=prefers_tflite,
             batching=limits if batching else None,
             batches_by_model=batches_by_model,
+            is_compiled=compiled,
         ),
         host=host,
         grpc_port=port,
@@ -172,7 +180,7 @@ def serve(
         grpc_certificates=config_files.read_certificates(Path(ssl_file)) if ssl_file else None,
         writes_tensor_content=as_content,
         checks_method_names=checks_methods,
-        allows_reloading=reloads or token is not None or not port or is_loopback(host),
+        allows_reloading=reloads or token is not None or (is_local and not compiled),
         allows_any_origin=cors,
         rest_port=rest_port,
         rest_timeout_seconds=max(rest_timeout, 0) / 1000,

@@ -17,6 +17,7 @@ def serve_s3(
     host: Annotated[str, Option(help="An address beyond loopback needs keys.")] = "127.0.0.1",
     model: options.Models = None,
     quantize: options.Quantize = None,
+    compiled: options.Compiled = False,
 ) -> None:
     """Serve a folder to S3 clients, read-only, with S3 Select.
 
@@ -35,7 +36,7 @@ def serve_s3(
             " AWS_SECRET_ACCESS_KEY, or leave out --host."
         )
     store = Store(folder)
-    models = options.load_models(model, quantize)
+    models = options.load_models(model, quantize, compiled)
     with listener.listen(host, port) as socket:
         who = "signed requests only" if keys else "any signature"
         report(f"Serving {folder} at {listener.url(socket)} ({who})")

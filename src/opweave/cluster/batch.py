@@ -26,6 +26,7 @@ def batch(
     scaling: str | None = None,
     sample_rate: int | None = None,
     quantize: str | None = None,
+    compiled: bool = False,
     **reading: Any,
 ) -> list[Outcome]:
     """Run a model or a SELECT query on files, folders or globs, into a folder of Parquet files.
@@ -37,6 +38,7 @@ def batch(
 
     A model also takes photos, with a `scaling`, and WAV files, at a `sample_rate`. With a file of
     `labels`, each gives the names and scores of its `top` classes. `quantize` is `load`'s.
+    With `compiled`, the models are files from `compile`: machine code, which you must trust.
     """
     if ray is None:
         extras.require("A batch", "sql")
@@ -48,13 +50,15 @@ def batch(
 
     if not isinstance(output, str | os.PathLike) or "://" in os.fspath(output):
         raise OpweaveError(f"The output is the path of a folder, which {output!r:.60} is not.")
+    if compiled and quantize:
+        raise OpweaveError("--quantize needs the model's own file, not a compiled one.")
     if workers is not None and (ray is None or not isinstance(workers, int) or workers < 1):
         raise OpweaveError("--workers takes a number from 1 up, and needs --ray.")
     described = job.describe(work, models or {}, signature, keep, reading)
     how, names = Preparation(scaling, sample_rate), None if labels is None else Path(labels)
     how.check()
     described = described._replace(
-        preparation=how, labels=Labels.chosen(names, top), quantize=quantize
+        preparation=how, labels=Labels.chosen(names, top), quantize=quantize, compiled=compiled
     )
     if described.is_for_media and described.sql is not None:
         raise OpweaveError("--labels, --top, --scaling and --sample-rate go with a model.")

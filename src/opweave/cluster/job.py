@@ -1,5 +1,6 @@
 """What a batch does to each file, as plain data that can be sent to a worker."""
 
+import functools
 import hashlib
 import json
 import os
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from opweave.cluster import arrays
+from opweave.compiled.loading import load_compiled
 from opweave.errors import OpweaveError, suggest
 from opweave.formats import keras
 from opweave.frontends.loading import load
@@ -42,6 +44,7 @@ class Job(NamedTuple):
     preparation: Preparation = Preparation()
     labels: Labels | None = None
     quantize: str | None = None
+    compiled: bool = False
 
     @property
     def is_for_media(self) -> bool:
@@ -66,10 +69,8 @@ class Job(NamedTuple):
         return files.format_of(name) is not None
 
     def load(self) -> dict[str, Model]:
-        return {
-            name: load(path, signature=chosen, quantize=self.quantize)
-            for name, (path, chosen) in self.models.items()
-        }
+        how = load_compiled if self.compiled else functools.partial(load, quantize=self.quantize)
+        return {name: how(path, signature=chosen) for name, (path, chosen) in self.models.items()}
 
     def query(self, models: Mapping[str, Model], table: Path | None = None) -> str:
         if self.sql is not None:

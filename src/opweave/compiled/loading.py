@@ -86,6 +86,7 @@ class CompiledInstance(Selector):
         self.outputs = {name: _port(*port) for name, port in interface["outputs"].items()}
         self.output_specs = {name: port.spec for name, port in self.outputs.items()}
         self.defaults, self.features = interface["defaults"], interface["features"]
+        self.traits = tuple(interface["traits"])
         self.host_steps: list[str] = interface["host_steps"]
         self.variables = {name: state[index] for name, index in interface["variables"].items()}
         self._patterns = [Pattern(from_description(types)) for types, _ in variants]

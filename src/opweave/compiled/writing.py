@@ -145,6 +145,7 @@ def _interface(signature: Signature, state: list[Variable]) -> dict[str, Any]:
         "outputs": {name: _port(specs[name], port) for name, port in instance.outputs.items()},
         "defaults": dict(instance.defaults),
         "features": dict(instance.features),
+        "traits": list(instance.traits),
         "host_steps": sorted(
             {node.operation.name for node in graph.walk() if isinstance(node.operation, Host)}
         ),

@@ -102,6 +102,13 @@ class Instance:
             return {}
         return find(tracing.graph)
 
+    @functools.cached_property
+    def traits(self) -> tuple[bool, str | None]:
+        """The fields of `batching.Traits`."""
+        from opweave.models.batching import find_traits  # Only servers ask.
+
+        return find_traits([port.spec for port in self.inputs.values()], self.copy().trace_declared)
+
     def inline(self, parts: Sequence[Any]) -> dict[str, Any]:
         """Call it as part of the function that is being traced."""
         return self.function(*self._checked(parts))

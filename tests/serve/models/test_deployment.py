@@ -115,6 +115,7 @@ def test_the_image_s_variables_yield_to_flags(settings_of, monkeypatch):
 def test_reloading_beyond_loopback_needs_a_token_or_a_flag(settings_of):
     assert settings_of("m").allows_reloading
     assert not settings_of("m", "--host=0.0.0.0").allows_reloading
+    assert not settings_of("m", "--compiled").allows_reloading
     assert settings_of("m", "--host=0.0.0.0", "--token=t").allows_reloading
     assert settings_of("m", "--host=0.0.0.0", "--allow_reload_config").allows_reloading
 

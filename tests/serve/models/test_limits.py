@@ -1,10 +1,14 @@
 import asyncio
+import json
+import math
+import random
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from serve.models.support import SERVING
 
-from opweave.serve.models import json_format, status, uploads, warmup
+from opweave.serve.models import json_format, json_numbers, status, uploads, warmup
 from opweave.serve.models.rpc import RpcMethods
 
 
@@ -39,3 +43,32 @@ def test_each_warm_up_request_is_replayed_as_often_as_asked(monkeypatch):
     seen = []
     warmup.warm_up(SimpleNamespace(signatures={}), SERVING, 3)
     assert len(seen) == 3
+
+
+def outcome(parse, body, dtype):
+    signature = SimpleNamespace(inputs={"x": SimpleNamespace(dtype=dtype and np.dtype(dtype))})
+    try:
+        x = json_format.read_inputs(parse(body), signature)["x"]
+    except (status.RequestError, KeyError):
+        return None
+    return x.dtype, x.shape, x.tobytes()
+
+
+def test_tensors_that_are_kept_as_text_are_read_as_the_parser_reads_them(monkeypatch):
+    monkeypatch.setattr(json_numbers, "_LEAST_BYTES", 6)
+    monkeypatch.setattr(json_numbers, "_PIECE_BYTES", 9)
+    rng, taken = random.Random(0), 0
+    for _ in range(3000):
+        shape = rng.choices([1, 2, 3], k=rng.randint(1, 4))
+        numbers = rng.choices([0, 17, -3, *rng.choice([[], [2.5e-7]])], k=math.prod(shape))
+        x = np.array(numbers, object).reshape(shape).tolist()
+        forms = {"inputs": x}, {"inputs": {"x": x}}, {"instances": x}, {"instances": [{"x": x}] * 2}
+        text = json.dumps(rng.choice(forms), indent=rng.choice([None, 1]))
+        place = rng.randrange(len(text))
+        extra = rng.choice(["", *'[],5 -."}', "NaN", "[]"])
+        body = rng.choice([text, text[:place] + extra + text[place + rng.randrange(2) :]]).encode()
+        taken += bool(json_numbers.set_aside(body)[1])
+        dtype = rng.choice(["float32", "int8", None])
+        wanted = outcome(json_format.parse, body, dtype)
+        assert outcome(json_format.parse_prediction, body, dtype) == wanted, body
+    assert taken > 1500

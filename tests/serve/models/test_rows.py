@@ -6,7 +6,7 @@ from opweave import operations as ops
 from opweave.execution.tracing import trace_function
 from opweave.ir import dims
 from opweave.ir.types import TensorType
-from opweave.serve.models.rows import why_rows_may_mix
+from opweave.models.batching import why_rows_may_mix
 
 WEIGHT = ops.asarray(np.arange(16, dtype=np.float32).reshape(4, 4) / 16)
 

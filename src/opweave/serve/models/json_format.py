@@ -16,12 +16,14 @@ from opweave.config import MAX_RANK
 from opweave.dtypes import Array, DType
 from opweave.errors import suggest
 from opweave.formats import protos
-from opweave.serve.models import examples
+from opweave.serve.models import examples, json_numbers
+from opweave.serve.models.json_numbers import Numbers
 from opweave.serve.models.signature import Arrays, Signature
 from opweave.serve.models.status import RequestError, TooLargeError, UnimplementedError
 
-# Parsed, a value takes up to 100 bytes. 128 images of 224 by 224 pixels count as 26 million.
+# Outside large tensors of numbers, where a parsed value takes up to 100 bytes.
 _MAX_VALUES = 48_000_000
+_MAX_TENSOR_BYTES = 2**31
 # The JSON types that each kind of element takes. A dict is {"b64": ...}.
 _ACCEPTED: dict[str, set[type]] = {
     "f": {float, int},
@@ -39,6 +41,25 @@ _FEATURE_LISTS = {
     str: ("bytes_list", dtypes.string),
     dict: ("bytes_list", dtypes.string),
 }
+
+
+def parse_prediction(body: bytes) -> dict[str, Any]:
+    """As `parse`, but a large tensor in the place of an input is left as `Numbers`."""
+    rest, tensors = json_numbers.set_aside(body)
+    if not tensors:
+        return parse(body)
+    try:
+        document = parse(rest)
+    except RequestError:
+        return parse(body)  # This names the right place.
+    instances = document.get("instances")
+    named = [document.get("inputs"), *(instances if type(instances) is list else ())]
+    for holder in [document, *(each for each in named if type(each) is dict)]:
+        for key, value in holder.items():
+            is_input = key in ("instances", "inputs") if holder is document else key != "b64"
+            if is_input and type(value) is str and value in tensors:
+                holder[key] = tensors.pop(value)
+    return parse(body) if tensors else document
 
 
 def parse(body: bytes) -> dict[str, Any]:
@@ -83,6 +104,8 @@ def read_inputs(document: Mapping[str, Any], signature: Signature) -> Arrays:
 
 
 def _columns(instances: Any, signature: Signature) -> dict[str, Any]:
+    if type(instances) is Numbers:
+        return _named(instances, signature)
     if type(instances) is not list or not instances:
         raise RequestError("Expecting 'instances' to be a list with at least one value.")
     if not _has_names(first := instances[0]):
@@ -118,7 +141,12 @@ def _tensor(value: Any, dtype: DType | None) -> Array:
     """Flatten level by level. NumPy's own conversion would take "1", true and null as numbers."""
     shape: list[int] = []
     items, types = [value], {type(value)}
-    while types == {list}:
+    while types and types <= {list, Numbers}:
+        if Numbers in types:
+            is_numeric = dtype is not None and dtypes.kind(dtype) in "fiu"
+            if is_numeric and types == {Numbers} and len({each.shape for each in items}) == 1:
+                return _joined(items, dtype, [*shape, *items[0].shape])
+            items = [_parsed(each) if type(each) is Numbers else each for each in items]
         sizes = set(map(len, items))
         if len(sizes) > 1:
             raise RequestError(f"Its lists at level {len(shape)} differ in size.")
@@ -131,6 +159,28 @@ def _tensor(value: Any, dtype: DType | None) -> Array:
         guesses = (guess for kind, guess in _GUESSED.items() if kind in types)
         dtype = next(guesses, dtypes.string)
     return _elements(items, types, dtype).reshape(shape)
+
+
+def _joined(tensors: list[Numbers], dtype: Any, shape: list[int]) -> Array:
+    if len(shape) > MAX_RANK:
+        raise RequestError(f"It has more than {MAX_RANK} axes.")
+    if (count := math.prod(shape)) * dtype.itemsize > _MAX_TENSOR_BYTES:
+        raise TooLargeError(f"It takes more than {_MAX_TENSOR_BYTES} bytes.")
+    result, done = np.empty(count, dtype), 0
+    try:
+        for items in (items for each in tensors for items in each.pieces()):
+            types = {float} if dtypes.kind(dtype) == "f" else set(map(type, items))
+            result[done : done + len(items)] = _elements(items, types, dtype)
+            done += len(items)
+    except orjson.JSONDecodeError as error:
+        raise RequestError(f"JSON Parse error: {error.msg}") from None
+    if done < count:
+        raise RequestError("JSON Parse error: a list lacks a value.")
+    return result.reshape(shape)
+
+
+def _parsed(numbers: Numbers) -> Any:
+    return parse(b'{"":%b}' % numbers.body[numbers.start : numbers.stop])[""]
 
 
 def _elements(items: list[Any], types: set[type], dtype: DType) -> Array:
@@ -165,8 +215,8 @@ def _bytes(value: str | dict[str, Any]) -> bytes:
 
 
 def _shown(value: Any) -> str:
-    if isinstance(value, list | dict):
-        return "[...]" if isinstance(value, list) else "{...}"
+    if isinstance(value, list | dict | Numbers):
+        return "{...}" if isinstance(value, dict) else "[...]"
     return json.dumps(value)[:60]
 
 

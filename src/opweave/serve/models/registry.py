@@ -152,7 +152,7 @@ class Registry:
         if how.warm_up:
             warm_up(servable, path, how.warm_up_replays)
         for signature in servable.signatures.values():
-            if signature.batching and (reason := signature.why_not_batched):
+            if signature.batching and (reason := signature.traits.why_not_batched):
                 log.info("%r of %r is not batched: %s.", signature.name, name, reason)
         return servable
 

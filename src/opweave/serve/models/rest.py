@@ -128,7 +128,9 @@ class RestApp:
         self, method: str, name: str, choice: Choice, body: bytes
     ) -> tuple[int, Signature, Arrays, bool]:
         """Return the version, the signature, its inputs, and whether they came row by row."""
-        document = json_format.parse(body)
+        document = (json_format.parse_prediction if method == "predict" else json_format.parse)(
+            body
+        )
         servable = self._service.registry.find(name, choice)
         signature = servable.signature(document.get("signature_name", ""))
         self._service.check_method(method, servable, signature)

@@ -155,8 +155,8 @@ class RpcMethods:
     async def _reload(self, context: Context) -> Any:
         if not self._service.settings.allows_reloading:
             raise ForbiddenError(
-                "Reloading lets a client name paths on the server. Beyond loopback, start the "
-                "server with a token or with --allow_reload_config."
+                "Reloading lets a client name paths on the server. Beyond loopback, or with "
+                "--compiled, start the server with a token or with --allow_reload_config."
             )
         message = await self._read(context, protocol.ReloadConfigRequest)
         configs = config_files.models_of(message.config, "the request", Path())

@@ -176,7 +176,7 @@ class Scheduler:
 
 def _joinable_rows(signature: Signature, inputs: Arrays) -> int:
     """Return the number of rows, or 0 if the proof that rows do not mix says nothing of these."""
-    if signature.why_not_batched or len(inputs) != len(signature.inputs):
+    if signature.traits.why_not_batched or len(inputs) != len(signature.inputs):
         return 0
     if signature.misfits(inputs) or not all(array.size for array in inputs.values()):
         return 0

@@ -2,7 +2,8 @@
 
 import dataclasses
 import os
-import struct
+import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,8 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from flatbuffers import flexbuffers
-
+from opweave.compiled.loading import CompiledFile
 from opweave.errors import FormatError, OpweaveError, UnsupportedError, suggest
 from opweave.formats import keras, protos
 from opweave.formats.files import parse_binary
@@ -21,6 +21,7 @@ from opweave.models.definition import Definition
 from opweave.models.instance import Instance
 from opweave.models.model import Model
 from opweave.models.specs import TensorSpec
+from opweave.serve.models import lite_signatures
 from opweave.serve.models.config_files import read_batching
 from opweave.serve.models.settings import Batching, Loading
 from opweave.serve.models.signature import Signature
@@ -28,9 +29,9 @@ from opweave.serve.models.status import NoSignatureError, log
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _LITE_FILE, _BATCHING_FILE = "model.tflite", "batching_params.pbtxt"
-_LITE_SIGNATURES = "signature_defs_metadata"
+_COMPILED_SUFFIX = ".opweave"
 _GRAPH_SUFFIXES = (".pb", ".pbtxt", ".tflite")
-MODEL_SUFFIXES = (*_GRAPH_SUFFIXES, *keras.SUFFIXES, ".json")
+MODEL_SUFFIXES = (*_GRAPH_SUFFIXES, *keras.SUFFIXES, ".json", _COMPILED_SUFFIX)
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ class Servable:
 
 def load_servable(name: str, version: int, path: Path, how: Loading) -> Servable:
     """Fail unless the default signature works or, if there is none, some other does."""
+    if how.is_compiled:
+        return _load_compiled(name, version, path, how)
     file, batching = read_model_file(_model_path(path, how), how.tags), _batching(path, how)
     is_cut = bool(how.inputs or how.outputs)
     makers, stored = _choices(file, how)
@@ -69,7 +72,7 @@ def load_servable(name: str, version: int, path: Path, how: Loading) -> Servable
     first = None  # All signatures share its variables and tables.
     for key in sorted(makers, key=lambda key: key != DEFAULT_SIGNATURE):
         try:
-            instance = Instance(makers[key](), how.options, twin=first)
+            instance = Instance(makers[key](), how.options, twin=first, signature=key)
             first = first or instance
             leaves_shapes = file.format in ("SavedModel", "TFLite") and not is_cut
             signatures[key] = Signature(key, Model(instance), batching, leaves_shapes=leaves_shapes)
@@ -82,6 +85,30 @@ def load_servable(name: str, version: int, path: Path, how: Loading) -> Servable
     if not signatures:
         raise UnsupportedError(min(failures.values()))
     definitions = stored or {key: _definition(each) for key, each in signatures.items()}
+    return Servable(name, version, signatures, failures, definitions)
+
+
+def _load_compiled(name: str, version: int, path: Path, how: Loading) -> Servable:
+    files = list(path.glob(f"*{_COMPILED_SUFFIX}")) if path.is_dir() else [path]
+    if len(files) != 1 or not files[0].is_file():
+        raise FormatError(f"With --compiled, '{path}' must be or hold one {_COMPILED_SUFFIX} file.")
+    # The file is mapped, so writing into it would crash the server. A copy is safe from that.
+    with tempfile.NamedTemporaryFile() as copy:
+        try:
+            file = CompiledFile(shutil.copyfile(files[0], copy.name))
+            file.container.verify()
+        except OpweaveError as error:
+            raise type(error)(error.message.replace(copy.name, str(files[0]))) from None
+    file.name, state, batching = str(files[0]), file.new_state(), _batching(path, how)
+    signatures, failures = {}, {}
+    for key in file.signatures:
+        try:
+            signatures[key] = Signature(key, file.model(key, state), batching, leaves_shapes=False)
+        except UnsupportedError as error:
+            if key == DEFAULT_SIGNATURE or len(file.signatures) == 1:
+                raise
+            failures[key] = f"The signature {key!r} cannot be served. {error}"
+    definitions = {key: _definition(each) for key, each in signatures.items()}
     return Servable(name, version, signatures, failures, definitions)
 
 
@@ -100,51 +127,16 @@ def _choices(file: Any, how: Loading) -> tuple[dict[str, Callable[[], Definition
     """Return what defines each signature, and the SignatureDefs if the file stores them."""
     if how.inputs or how.outputs:
         return {DEFAULT_SIGNATURE: partial(file.define, Choice(None, how.inputs, how.outputs))}, {}
-    if file.format == "TFLite" and (stored := _lite_signatures(file.model.metadata)):
-        return {key: partial(_define_lite, file, each) for key, each in stored.items()}, stored
+    if file.format == "TFLite" and (stored := lite_signatures.read(file.model.metadata)):
+        return {
+            key: partial(lite_signatures.define, file, each) for key, each in stored.items()
+        }, stored
     if not file.signatures:
         if file.format == "SavedModel":
             raise OpweaveError("The model has no signatures. Name its inputs and outputs.")
         return {DEFAULT_SIGNATURE: partial(file.define, Choice())}, {}
     stored = {k: parse_binary(data, protos.SignatureDef) for k, data in file.signature_defs.items()}
     return {key: partial(file.define, Choice(key)) for key in file.signatures}, stored
-
-
-def _lite_signatures(metadata: Mapping[str, memoryview]) -> dict[str, Any]:
-    """TensorFlow Serving reads these, a FlexBuffer map of messages, and LiteRT does not."""
-    if _LITE_SIGNATURES not in metadata:
-        return {}
-    try:
-        found = flexbuffers.GetRoot(bytes(metadata[_LITE_SIGNATURES])).AsMap
-        messages = {key.AsKey: found[key.AsKey].AsStringBytes for key in found.Keys}
-    except (TypeError, ValueError, LookupError, AssertionError, struct.error):
-        raise FormatError(f"The model's {_LITE_SIGNATURES} is damaged.") from None
-    return {key: parse_binary(data, protos.SignatureDef) for key, data in messages.items()}
-
-
-def _define_lite(file: Any, message: Any) -> Definition:
-    known = {info.name for info in file.model.subgraphs[0].tensors}
-    # Early converters dropped the ":0" from the names of tensors.
-    inputs, outputs = (
-        {
-            key: x.name if x.name in known else x.name.partition(":")[0]
-            for key, x in sorted(ends.items())
-        }
-        for ends in (message.inputs, message.outputs)
-    )
-    if any(len(set(ends.values())) < len(ends) for ends in (inputs, outputs)):
-        raise UnsupportedError("It gives one tensor two names.")
-    signature = next(iter(file.signatures), None)
-    cut = file.define(Choice(signature, list(inputs.values()), list(outputs.values())))
-    return dataclasses.replace(
-        cut,
-        inputs={key: cut.inputs[name] for key, name in inputs.items()},
-        outputs={key: cut.outputs[name] for key, name in outputs.items()},
-        wiring=cut.wiring._replace(
-            inputs={key: cut.wiring.inputs[name] for key, name in inputs.items()},
-            outputs={key: cut.wiring.outputs[name] for key, name in outputs.items()},
-        ),
-    )
 
 
 def _batching(path: Path, how: Loading) -> Batching | None:
@@ -167,6 +159,8 @@ def _model_path(path: Path, how: Loading) -> Path:
     files = [
         file for file in files if file.name not in ("fingerprint.pb", _BATCHING_FILE)
     ] or keras.models_in(path)
+    if not files and any(path.glob(f"*{_COMPILED_SUFFIX}")):
+        raise FormatError(f"'{path}' holds machine code. If you trust it, pass --compiled.")
     if len(files) != 1:
         raise FormatError(f"'{path}' holds neither a saved_model.pb nor one other model file.")
     return files[0]

@@ -24,9 +24,13 @@ from opweave.serve.models.status import log
 
 _GRPC_OPTIONS = {
     "grpc.so_reuseport": 0,  # Or a second server would silently share the port.
+    # A call that waits to be accepted buffers its window, which probing would grow to 4 MB and
+    # more. This fixed one takes an image in one round trip, and widens once the call is read.
+    "grpc.http2.bdp_probe": 0,
+    "grpc.http2.lookahead_bytes": 1 << 20,
     # grpcio answers CANCELLED to calls that wait beyond these, and clients do not retry that.
-    "grpc.server.max_pending_requests": 10_000,
-    "grpc.server.max_pending_requests_hard_limit": 10_000,
+    "grpc.server.max_pending_requests": 4000,
+    "grpc.server.max_pending_requests_hard_limit": 4000,
     "grpc.server_max_unrequested_time_in_server": 600,
     # A client that stalls in its greeting, or later in the middle of a frame, is dropped.
     "grpc.server_handshake_timeout_ms": 20_000,

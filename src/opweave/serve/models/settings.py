@@ -49,6 +49,7 @@ class Loading:
     prefers_tflite: bool = False
     batching: Batching | None = None
     batches_by_model: bool = False
+    is_compiled: bool = False
 
 
 @dataclass(frozen=True, repr=False)

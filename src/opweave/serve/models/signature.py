@@ -8,13 +8,10 @@ import numpy as np
 
 from opweave.dtypes import Array
 from opweave.errors import CancelledError, OpweaveError, ShapeError, UnsupportedError
-from opweave.execution.tracing import Tracing
-from opweave.ir import dims
+from opweave.models.batching import Traits
 from opweave.models.instance import Instance
 from opweave.models.model import Model
 from opweave.models.specs import Port, TensorSpec
-from opweave.primitives.host import HostEffect
-from opweave.serve.models.rows import why_rows_may_mix
 from opweave.serve.models.settings import Batching
 
 Arrays: TypeAlias = dict[str, Array]
@@ -39,7 +36,6 @@ class Signature:
             if spec.kind != "dense":
                 raise UnsupportedError(f"{key!r} is {spec}; the protocol has only dense tensors.")
         self._lenient = _without_input_shapes(model) if leaves_shapes else None
-        self._rows = dims.fresh(least=1)
         self._filtered: dict[frozenset[str], Signature] = {}
 
     def run(self, inputs: Arrays) -> Arrays:
@@ -70,39 +66,22 @@ class Signature:
         """Return one that runs no more of the graph than these outputs need."""
         key, whole = frozenset(outputs), self.model.instance
         if key not in self._filtered:
-            if key == self.outputs.keys() or len(self._filtered) == _MAX_FILTERS:
+            is_fixed = not isinstance(whole, Instance)  # A compiled model.
+            if is_fixed or key == self.outputs.keys() or len(self._filtered) == _MAX_FILTERS:
                 return self
             part = whole.definition.only([name for name in self.outputs if name in key])
-            model = Model(Instance(part, whole.options, twin=whole))
+            model = Model(Instance(part, whole.options, twin=whole, signature=self.name))
             leaves_shapes = self._lenient is not None
             self._filtered[key] = pruned = Signature(
                 self.name, model, self.batching, leaves_shapes=leaves_shapes
             )
-            # What holds for the whole holds for a part, and spares a trace on the event loop.
-            pruned.why_not_batched = self.why_not_batched if self.batching else "batching is off"
+            if self.batching:  # What holds for the whole holds for a part, and is known already.
+                pruned.traits = self.traits
         return self._filtered[key]
 
     @functools.cached_property
-    def may_be_stateful(self) -> bool:
-        """False if a call is known to write no variable and to draw no random number."""
-        if (tracing := self._tracing) is None or tracing.written:
-            return True
-        return any(isinstance(node.operation, HostEffect) for node in tracing.graph.walk())
-
-    @functools.cached_property
-    def why_not_batched(self) -> str | None:
-        if {spec.shape and spec.shape[:1] for spec in self.inputs.values()} != {(None,)}:
-            return "an input's first axis is not declared to have any size"
-        if self._tracing is None:
-            return "it cannot be traced for every size of its inputs"
-        if self.may_be_stateful:
-            return "it writes variables or draws random numbers"
-        return why_rows_may_mix(self._tracing.graph, self._rows)
-
-    @functools.cached_property
-    def _tracing(self) -> Tracing | None:
-        """Its graph for all declared sizes, with one symbol for every unknown first axis."""
-        return self.model.instance.copy().trace_declared(self._rows)
+    def traits(self) -> Traits:
+        return Traits(*self.model.instance.traits)
 
 
 def _without_input_shapes(model: Model) -> Model:

@@ -91,7 +91,7 @@ def _try_made_up(signature: Signature, rows: int, other: int) -> None:
         ]
         inputs[name] = np.full(shape, b"" if spec.dtype == dtypes.string else 0, spec.dtype)
     signature.model.warm_up(inputs)
-    if signature.may_be_stateful:
+    if signature.traits.may_be_stateful:
         return
     try:
         with cancelled_after(_MADE_UP_RUN_SECONDS):
