@@ -97,7 +97,9 @@ def test_kept_columns_stand_beside_outputs_and_null_gives_null():
     ow.save(lambda a, b: {"y": ow.stack([a - b, a], axis=1), "z": b}, "model", VECTOR, VECTOR)
     put("a.jsonl", '{"id": 1, "b": 1, "a": 5}', '{"id": 2, "b": null, "a": 5}')
     np.savez("b.npz", id=[3], a=[7], b=[4])
-    ow.batch("model", ["a.jsonl", "b.npz"], "out", keep="id")
+    for _ in ("done", "skipped"):
+        with pytest.warns(UserWarning, match="NULL.*: 1"):
+            ow.batch("model", ["a.jsonl", "b.npz"], "out", keep="id")
     found = pq.read_table("out").to_pydict()
     assert found == {"id": [1, 2, 3], "y": [[4, 5], None, [3, 7]], "z": [1, None, 4]}
 

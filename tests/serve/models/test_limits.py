@@ -55,6 +55,7 @@ def outcome(parse, body, dtype):
 
 
 def test_tensors_that_are_kept_as_text_are_read_as_the_parser_reads_them(monkeypatch):
+    monkeypatch.setattr(json_numbers, "_LEAST_BODY_BYTES", 0)
     monkeypatch.setattr(json_numbers, "_LEAST_BYTES", 6)
     monkeypatch.setattr(json_numbers, "_PIECE_BYTES", 9)
     rng, taken = random.Random(0), 0

@@ -13,6 +13,8 @@ import orjson
 
 from opweave.config import MAX_RANK
 
+# This way can take twice as long, so it is only for bodies whose memory matters.
+_LEAST_BODY_BYTES = 8 << 20
 # A smaller tensor is left to the parser, and a larger one is parsed about so much at a time.
 _LEAST_BYTES, _PIECE_BYTES = 1 << 14, 1 << 20
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
@@ -37,7 +39,7 @@ class Numbers(NamedTuple):
 
 def set_aside(body: bytes) -> tuple[bytes, dict[str, Numbers]]:
     """Return the body with a string in place of each large tensor, and the tensors by those."""
-    if len(body) < _LEAST_BYTES:
+    if len(body) < _LEAST_BODY_BYTES:
         return body, {}
     kept, found, place, done = [], {}, 0, 0
     # A body of many short strings has few such tensors, and would be slow to look through.
