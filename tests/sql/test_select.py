@@ -98,6 +98,7 @@ def test_a_late_value_that_does_not_fit_is_refused(monkeypatch, last, words):
 @pytest.mark.parametrize(
     ("data", "words", "options"),
     [
+        (b"Title\na, b\n#1, 2\n", "--skip", {"skip": 1}),
         (b"Title,\na,b\n#1,2\n", "--skip", {"skip": 1}),
         ("a,b\n#1,2\n".encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
     ],
@@ -139,6 +140,7 @@ def test_a_file_as_people_save_it_gives_the_clean_file_s_result(monkeypatch, for
 def test_what_may_be_data_is_kept():
     assert select("SELECT * FROM S3Object", b"a,b\n1, x\n2,y\n")["b"] == [" x", "y"]
     assert select("SELECT * FROM S3Object", b"a,b|c|d\n1,x|y|z\n")["b|c|d"] == ["x|y|z"]
+    assert select("SELECT * FROM S3Object", b"a,b;c;d\n1,x;y;z\n")["b;c;d"] == ["x;y;z"]
     assert select("SELECT * FROM S3Object", b"a;b\n1;2\n", delimiter=",") == {"a;b": ["1;2"]}
     assert select('SELECT " b" AS b FROM S3Object', b"a, b\n1,2\n") == {"b": ["2"]}
     with pytest.raises(ow.OpweaveError, match="decimal point, not a comma"):

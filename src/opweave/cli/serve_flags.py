@@ -34,7 +34,7 @@ class Command(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         switches = {each.opts[0]: each for each in self.params if getattr(each, "is_flag", False)}
-        kept = []
+        kept: list[str] = []
         for argument in args:
             flag, _, value = argument.partition("=")
             name, truth = flag[2:] if flag.startswith("--") else "", _TRUTH.get(value.lower())

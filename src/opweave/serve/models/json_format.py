@@ -169,7 +169,7 @@ def _joined(tensors: list[Numbers], dtype: Any, shape: list[int]) -> Array:
     result, done = np.empty(count, dtype), 0
     try:
         for items in (items for each in tensors for items in each.pieces()):
-            types = {float} if dtypes.kind(dtype) == "f" else set(map(type, items))
+            types: set[type] = {float} if dtypes.kind(dtype) == "f" else set(map(type, items))
             result[done : done + len(items)] = _elements(items, types, dtype)
             done += len(items)
     except orjson.JSONDecodeError as error:

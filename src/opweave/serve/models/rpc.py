@@ -43,7 +43,10 @@ class RpcMethods:
             "MultiInference": self._multi_inference,
             "GetModelMetadata": self._metadata,
         }
-        managing = {"GetModelStatus": self._status, "HandleReloadConfigRequest": self._reload}
+        managing: dict[str, Method] = {
+            "GetModelStatus": self._status,
+            "HandleReloadConfigRequest": self._reload,
+        }
         return [
             grpc.method_handlers_generic_handler(
                 service, {name: self._handler(method) for name, method in methods.items()}

@@ -26,6 +26,8 @@ class Uploads:
     async def wait_for(self, arrival: Awaitable[T]) -> T:
         loop, is_refused = asyncio.get_running_loop(), False
 
+        timer: asyncio.TimerHandle
+
         def check(waits_left: int) -> None:
             nonlocal timer, is_refused
             if waits_left:

@@ -47,7 +47,9 @@ def find_layout(text: Blocks, settings: CsvInput) -> Layout:
     if not rows:
         return Layout(Dialect(settings, skips_filler=True))
     if settings.file_header_info != "NONE" and person.skip is None:
-        _refuse_a_title(rows, settings)
+        _refuse_a_title(
+            sample.rows(Dialect(settings, trims=True, skips_filler=True)) or rows, settings
+        )
     is_wide = len(rows[0]) > 1
     trims = is_wide and _is_spaced(rows, settings)
     has_blank_end = is_wide and all(not row[-1].strip(" ") for row in rows)
@@ -78,13 +80,13 @@ def _line_end(sample: bytearray, settings: CsvInput) -> str:
 
 
 def _separator(sample: _Sample, settings: CsvInput) -> str:
-    """Return the one that makes the widest table whose rows are mostly as wide as the first."""
+    """Return one with which most rows are as wide as the first: the usual one, or the widest."""
     usual, has_header = settings.field_delimiter, settings.file_header_info != "NONE"
     firsts: dict[str, list[str]] = {}
     widths: dict[str, int] = {}
     for mark in dict.fromkeys(usual + _SEPARATORS):
-        # Lists inside a field are often joined with bars.
-        if mark.encode() not in sample.data or (mark == "|" and usual in firsts):
+        # A list inside a field may be joined with any mark but a tab.
+        if mark.encode() not in sample.data or (usual in widths and mark != "\t"):
             continue
         if mark in (settings.quote_character, settings.record_delimiter):
             continue
@@ -118,7 +120,7 @@ def _is_spaced(rows: list[list[str]], settings: CsvInput) -> bool:
 
 def _refuse_a_title(rows: list[list[str]], settings: CsvInput) -> None:
     first, *widths = map(_width, rows)
-    if widths and statistics.median_low(widths) > first and not _is_spaced(rows, settings):
+    if widths and statistics.median_low(widths) > first:
         line = values.shown(settings.field_delimiter.join(rows[0]))
         raise FormatError(
             f"The first line, {line}, has fewer fields than the lines below it. "

@@ -57,7 +57,7 @@ def _pages(data: memoryview, rows: int, width: int) -> Iterator[tuple[memoryview
 
 def _unpacked(stored: memoryview, size: int, levels: int, is_nullable: bool) -> Array:
     page = np.frombuffer(pa.allocate_buffer(size), np.uint8)
-    if cramjam.snappy.decompress_raw_into(stored, page) != size:
+    if cramjam.snappy.decompress_raw_into(stored, page.data) != size:
         raise ValueError
     if levels != (4 + int.from_bytes(page[:4].tobytes(), "little") if is_nullable else 0):
         raise ValueError

@@ -1,6 +1,6 @@
 """Copying, converting and searching one column of marked fields."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from opweave import dtypes
 from opweave.backends.cpu.vectors import Vec
@@ -97,14 +97,11 @@ def _number(f: Function, start: Vec, end: Vec, has_point: bool) -> tuple[Vec, Ve
     start += is_negative.cast(dtypes.int64)
     digits, decimals = f.variable(0), f.variable(0)
     is_short = (end - start - 1).bitcast(dtypes.uint64) < 8
-    readers: list[tuple[Vec, Callable[..., tuple[Vec, Vec]]]]
-    readers = [(is_short, _short_number), (~is_short, _long_number)]
-    for applies, read in readers:
+    for applies, read in ((is_short, _short_number), (~is_short, _long_number)):
         with f.b.when(applies):
-            for variable, value in zip(
-                (digits, decimals), read(f, start, end, has_point), strict=True
-            ):
-                variable.set(value)
+            found = read(f, start, end, has_point)
+            digits.set(found[0])
+            decimals.set(found[1])
     return is_negative, digits.get(), decimals.get()
 
 

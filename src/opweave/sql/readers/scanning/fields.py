@@ -155,7 +155,7 @@ def of_json(block: bytearray) -> tuple[Fields, list[str]] | None:
     )
     if not found:
         return None
-    firsts = np.arange(0, found, 2 * len(keys), np.int32)
+    firsts = np.arange(0, found, 2 * len(keys), dtype=np.int32)
     fields = Fields(text, marks, firsts, 2, (ord('"'), NO_BYTE, NO_BYTE))
     return fields, [key.decode() for key in keys]
 
