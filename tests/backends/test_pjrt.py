@@ -152,7 +152,7 @@ def test_host_ops_run_between_regions():
     calls = [[np.array(x, np.float32), words] for x in ([1, -1, 2], [-1, -2, -3], [1, 2, 3])]
     kernels = compare(results, *calls)
     kinds = [kernel.kind for kernel in kernels if kernel.kind not in ("Slice", "Reshape")]
-    assert kinds == ["XLA region", "true_places", "Gather", "XLA region"]
+    assert kinds == ["XLA region", "true_indices", "Gather", "XLA region"]
 
 
 def test_branches_and_loops_whose_sizes_change_run_around_regions():

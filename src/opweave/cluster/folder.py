@@ -10,7 +10,7 @@ from pathlib import Path
 
 from opweave.cluster import parts
 from opweave.cluster.parts import Part
-from opweave.cluster.sources import HIDDEN, Source
+from opweave.cluster.sources import HIDDEN, InputFile
 from opweave.errors import OpweaveError
 
 TOTAL = "total.parquet"
@@ -58,7 +58,7 @@ def _refuse_other_files(folder: Path) -> None:
             )
 
 
-def prune(folder: Path, job: str, sources: Sequence[Source], overwrite: bool) -> dict[str, Part]:
+def prune(folder: Path, job: str, sources: Sequence[InputFile], overwrite: bool) -> dict[str, Part]:
     """Return the parts that still hold, by stem, and remove all other results."""
     stamps = {source.stem: source.stamp for source in sources}
     kept, stale = {}, [folder / SUCCESS, folder / TOTAL]

@@ -19,7 +19,7 @@ from opweave.media.inputs import Preparation, is_media
 from opweave.media.labels import Labels
 from opweave.models.model import Model
 from opweave.sql import files
-from opweave.sql.evaluation.analysis import Plan, analyse
+from opweave.sql.evaluation.analysis import QueryPlan, analyse
 from opweave.sql.parsing.parser import parse
 from opweave.sql.select import select
 from opweave.sql.syntax import Key
@@ -91,7 +91,7 @@ class Job(NamedTuple):
         others = [f"s.{_quoted(name)}" for name in names if name not in self.keep]
         return "s.*" if any(map(only.matches, names)) or not others else ", ".join(others)
 
-    def plan(self, models: Mapping[str, Model]) -> Plan:
+    def plan(self, models: Mapping[str, Model]) -> QueryPlan:
         """Find the faults that every file would have."""
         plan = analyse(parse(self.query(models)), models, has_columns=True, is_lenient=True)
         for name, count in Counter(plan.names).items():

@@ -39,7 +39,7 @@ class Part(NamedTuple):
     notes: dict[str, int]
 
 
-def places(folder: Path, stem: str) -> tuple[Path, Path]:
+def paths(folder: Path, stem: str) -> tuple[Path, Path]:
     """Return where rows go, and where the record of an input that gave none is hidden."""
     return folder / f"{stem}.parquet", folder / f"_{stem}.done"
 

@@ -13,7 +13,7 @@ import ray.data
 from opweave import config
 from opweave.cluster import folder, ray_session
 from opweave.cluster.job import Job
-from opweave.cluster.sources import Source
+from opweave.cluster.sources import InputFile
 from opweave.cluster.worker import Worker
 from opweave.errors import OpweaveError
 
@@ -30,10 +30,10 @@ class BatchActor:
         self._worker, self._tallies = Worker(job, fingerprint, tallies.parent), tallies
 
     def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
-        error = self._attempt(Source(Path(os.fsdecode(row["path"])), row["stem"], row["stamp"]))
+        error = self._attempt(InputFile(Path(os.fsdecode(row["path"])), row["stem"], row["stamp"]))
         return {"stem": row["stem"], "error": (error or "").encode(errors="backslashreplace")}
 
-    def _attempt(self, source: Source) -> str | None:
+    def _attempt(self, source: InputFile) -> str | None:
         try:
             with (self._tallies / source.stem).open("ab") as tally:
                 tally.write(b"|")
@@ -46,7 +46,7 @@ class BatchActor:
 
 
 def run(
-    worker: Worker, sources: Sequence[Source], address: str, most: int | None
+    worker: Worker, sources: Sequence[InputFile], address: str, most: int | None
 ) -> Generator[tuple[str, str | None], None, None]:
     """Yield the stem and the error of each file as it ends."""
     rows = [

@@ -14,10 +14,10 @@ from opweave.cluster import folder, parts, schemas
 from opweave.cluster.job import MODEL, Job
 from opweave.cluster.parts import Origin, Part
 from opweave.cluster.report import BatchError, Outcome
-from opweave.cluster.sources import Source
+from opweave.cluster.sources import InputFile
 from opweave.cluster.worker import Worker
 from opweave.sql import engine, files
-from opweave.sql.evaluation.analysis import Plan
+from opweave.sql.evaluation.analysis import QueryPlan
 from opweave.sql.writers import tables
 
 # The stem of each file as it ends, and its error.
@@ -27,7 +27,7 @@ _UNSEEN = "Its result was written, but is not in the output folder."
 
 def run(
     job: Job,
-    sources: Sequence[Source],
+    sources: Sequence[InputFile],
     output: Path,
     ray: str | None,
     workers: int | None,
@@ -53,7 +53,7 @@ def run(
         errors = {}
         for source in waiting:
             # The folder is the judge: a worker may die after its rename and before its answer.
-            part = next(filter(None, map(parts.read, parts.places(output, source.stem))), None)
+            part = next(filter(None, map(parts.read, parts.paths(output, source.stem))), None)
             if part and part.origin == worker.origin(source):
                 found[source.stem] = part
             else:
@@ -95,12 +95,12 @@ def _watched(endings: Endings, done: int, total: int) -> dict[str, str | None]:
     return ended
 
 
-def _outcome(source: Source, part: Part, is_old: bool) -> Outcome:
+def _outcome(source: InputFile, part: Part, is_old: bool) -> Outcome:
     output = part.path if part.rows else None
     return Outcome(source.path, "skipped" if is_old else "done", part.rows, output)
 
 
-def _write_total(plan: Plan, found: Iterable[Part], path: Path, job: str) -> None:
+def _write_total(plan: QueryPlan, found: Iterable[Part], path: Path, job: str) -> None:
     totals = functools.reduce(functools.partial(engine.merged, plan), (p.totals for p in found))
     results = (rows for rows in [engine.summary(plan, totals)])
     parts.write(path, Origin(job, "", ""), tables.reader(results))

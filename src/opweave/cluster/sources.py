@@ -15,7 +15,7 @@ _STEM_BYTES = 100
 Kind = Callable[[Path], bool]
 
 
-class Source(NamedTuple):
+class InputFile(NamedTuple):
     """`stem` names its results, whatever the other inputs are. `stamp` changes when it does."""
 
     path: Path
@@ -23,13 +23,13 @@ class Source(NamedTuple):
     stamp: str
 
 
-def find(given: Any, output: Path, kinds: Sequence[Kind]) -> list[Source]:
+def find(given: Any, output: Path, kinds: Sequence[Kind]) -> list[InputFile]:
     """Return each file once, however many ways it is named. The output is never among them.
 
     A folder gives its files of the first of the `kinds` that it has.
     """
     is_many = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-    found: dict[Path, Source] = {}
+    found: dict[Path, InputFile] = {}
     results = output.resolve()
     for name in given if is_many else [given]:
         if not isinstance(name, str | os.PathLike) or "://" in os.fspath(name):
@@ -42,7 +42,7 @@ def find(given: Any, output: Path, kinds: Sequence[Kind]) -> list[Source]:
             why = "are in the output folder" if paths else "match it with a known format"
             raise FormatError(f"Cannot read '{name}': {'its' if paths else 'no'} files {why}.")
         for path, real in outside.items():
-            found.setdefault(real, Source(path, _stem(real), _stamp(real)))
+            found.setdefault(real, InputFile(path, _stem(real), _stamp(real)))
     if not found:
         raise OpweaveError("A batch needs at least one input.")
     return list(found.values())

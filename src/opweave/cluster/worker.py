@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from opweave.cluster import arrays, media, parts
 from opweave.cluster.job import MODEL, Job
-from opweave.cluster.sources import Source
+from opweave.cluster.sources import InputFile
 from opweave.errors import OpweaveError
 from opweave.models.model import Model
 from opweave.sql import engine, files
@@ -33,10 +33,10 @@ class Worker:
             self._models = loaded
         return self._models
 
-    def origin(self, source: Source) -> parts.Origin:
+    def origin(self, source: InputFile) -> parts.Origin:
         return parts.Origin(self.fingerprint, str(source.path.absolute()), source.stamp)
 
-    def __call__(self, source: Source) -> str | None:
+    def __call__(self, source: InputFile) -> str | None:
         """Write the file's part, or say why not. To do so twice is to do so once."""
         notes: dict[str, int] = {}
         try:
@@ -64,8 +64,8 @@ class Worker:
         sql = job.query(self.models, path)
         return files.run(sql, path, self.models, job.reading, is_share=True, tell=notes.update)
 
-    def _write(self, source: Source, results: tables.Results, notes: dict[str, int]) -> None:
-        visible, hidden = parts.places(self.folder, source.stem)
+    def _write(self, source: InputFile, results: tables.Results, notes: dict[str, int]) -> None:
+        visible, hidden = parts.paths(self.folder, source.stem)
         first = next((rows for rows in results if rows.size), None)
         if first is None:
             parts.write(hidden, self.origin(source), notes=notes)

@@ -182,8 +182,8 @@ class Variable(Operand):
             return {name: value for name, value in vars(self).items() if name != "_watchers"}
 
     def __repr__(self) -> str:
-        place = "" if self._device == HOST else f", on {self._device}"
-        return f"Variable({self.name!r}, {self.type}{place})"
+        suffix = "" if self._device == HOST else f", on {self._device}"
+        return f"Variable({self.name!r}, {self.type}{suffix})"
 
 
 def state_variable(value: Any, name: str) -> Variable:

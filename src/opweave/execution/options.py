@@ -48,7 +48,7 @@ class Options:
     ) -> "Options":
         """Take a user's choices for a model, whose device is settled when it is loaded."""
         options = cls(backend, strict, quantize=quantize)
-        target_device = options.place() if device is None else devices.device(device)
+        target_device = options.choose_device() if device is None else devices.device(device)
         if backend == ("pjrt" if target_device == HOST else "numpy"):
             raise OpweaveError(
                 f"The back end {backend!r} does not run on the device {target_device!r}."
@@ -59,7 +59,7 @@ class Options:
             else cls("pjrt", strict, device=target_device, quantize=quantize)
         )
 
-    def place(self, wanted: Device = HOST) -> Device:
+    def choose_device(self, wanted: Device = HOST) -> Device:
         """Return the device for a program whose operands want one. PJRT's default is its first."""
         device = common_device([self.device, wanted])
         return pjrt().default_device() if device == HOST and self.backend == "pjrt" else device

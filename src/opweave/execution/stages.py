@@ -45,7 +45,7 @@ def compile_program(
     changing: Sequence[Variable] = (),
 ) -> Program:
     """`changing` variables are passed with each call, as those are that the function writes."""
-    device = options.place(tracing.device)
+    device = options.choose_device(tracing.device)
     if backend is None:
         module = importlib.import_module(BACKENDS[options.backend if device == HOST else "pjrt"])
         backend = module if device == HOST else module.DeviceBackend(device)

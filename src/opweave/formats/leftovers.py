@@ -9,7 +9,7 @@ from pathlib import Path
 from opweave.dtypes import Array
 from opweave.errors import FormatError, OpweaveError
 from opweave.formats.checkpoint import Checkpoint
-from opweave.formats.places import Tensors
+from opweave.formats.checkpoint_entries import Tensors
 from opweave.formats.saved_model import SavedModel
 
 # Enough for the vocabularies and optimizer slots of small models, and no burden on a load.

@@ -49,7 +49,7 @@ class SavedModel:
     trainable: frozenset[str]
     path: Path
     meta: Any = field(compare=False, repr=False)
-    # For saving a SavedModel again: its message, the graph's place there, and the assets by name.
+    # For saving a SavedModel again: its message, the graph's index there, and the assets by name.
     message: Any = field(default=None, compare=False, repr=False)
     meta_index: int = 0
     asset_files: Mapping[str, Path] = field(default_factory=dict)

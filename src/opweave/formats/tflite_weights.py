@@ -60,30 +60,30 @@ def densify(values: Array, shape: tuple[int, ...], sparsity: Table) -> Array:
         steps.append(steps[axis])
         sizes[axis] //= block
         steps[axis] *= block
-    places = np.zeros(1, np.int64)
+    indices = np.zeros(1, np.int64)
     for axis, level in zip(order, levels, strict=True):
-        places = _descend(places, level, sizes[axis], steps[axis])
-    if places.size > values.size:
-        raise FormatError(f"It stores {values.size} of its {places.size} sparse values.")
+        indices = _descend(indices, level, sizes[axis], steps[axis])
+    if indices.size > values.size:
+        raise FormatError(f"It stores {values.size} of its {indices.size} sparse values.")
     dense = np.zeros(math.prod(shape), values.dtype)
-    dense[places] = values[: places.size]
+    dense[indices] = values[: indices.size]
     return dense
 
 
-def _descend(places: Array, level: Table, size: int, step: int) -> Array:
+def _descend(positions: Array, level: Table, size: int, step: int) -> Array:
     """Return where each entry of a level starts, given that for the level above."""
     if level.scalar(0, "b") == 0:
-        return (places[:, None] + np.arange(size) * step).ravel()
+        return (positions[:, None] + np.arange(size) * step).ravel()
     bounds, indices = _index_vector(level, 2), _index_vector(level, 4)
     counts = np.diff(bounds)
     if (
-        bounds.size != places.size + 1
+        bounds.size != positions.size + 1
         or (bounds[0], bounds[-1]) != (0, indices.size)
         or ((counts < 0) | (counts > size)).any()
         or ((indices < 0) | (indices >= size)).any()
     ):
         raise FormatError("Its sparse indices are out of range.")
-    return np.repeat(places, counts) + indices * step
+    return np.repeat(positions, counts) + indices * step
 
 
 def _index_vector(level: Table, slot: int) -> Array:

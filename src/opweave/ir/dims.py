@@ -420,7 +420,8 @@ def _interval(total: Mapping[Monomial, int]) -> Bounds:
 
 def _interval_with_remainders(dim: Expr) -> Bounds:
     """Bound `c * dim` by writing `c * (x // c)` as x less a remainder, which lets x cancel."""
-    total, steps = dim.terms, []
+    total = dim.terms
+    steps: list[tuple[int, int, Bounds]] = []
     while len(steps) < _MAX_REMAINDERS and len(total) <= MAX_TERMS:
         quotients = [
             atom

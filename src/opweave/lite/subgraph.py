@@ -14,7 +14,7 @@ from opweave.errors import OpweaveError
 from opweave.execution.options import Options
 from opweave.formats.tflite import Signature, TensorInfo
 from opweave.frontends.interface import Choice
-from opweave.frontends.tflite.loader import File, Plan
+from opweave.frontends.tflite.loader import File, SignaturePlan
 from opweave.models import arguments
 from opweave.models.instance import Instance
 from opweave.models.model import Model
@@ -190,7 +190,7 @@ class Subgraph:
 
     def _instance(self, outputs: Sequence[int]) -> Instance:
         ends = ({str(x): self.tensors[x] for x in side} for side in (self.inputs, outputs))
-        definition = Plan(self._file, Choice(), Signature(self._number, *ends)).define()
+        definition = SignaturePlan(self._file, Choice(), Signature(self._number, *ends)).define()
         # LiteRT lets an input take any shape, and leaves it to the ops to refuse.
         inputs = {
             k: Port.dense(TensorSpec(x.spec.dtype, None)) for k, x in definition.inputs.items()

@@ -11,8 +11,8 @@ from opweave.core.tensor import Binary, Tensor, Unary, is_concrete
 from opweave.dtypes import Array
 from opweave.namespace.arguments import as_float, as_tensor, promote
 from opweave.namespace.creation import zeros_like
+from opweave.namespace.eager import F, binary_fast_path, unary_fast_path
 from opweave.namespace.manipulation import broadcast_arrays
-from opweave.namespace.shortcut import F, binary_shortcut, unary_shortcut
 
 
 def _named(name: str, doc: str, function: F) -> F:
@@ -25,7 +25,7 @@ def _of_floats(name: str, what: str) -> Unary:
     """Return the function that `operations` and NumPy both have under this name."""
     operation = getattr(ops, name)
     general = _named(name, what, lambda x, /: operation(as_float(x)))
-    return unary_shortcut(getattr(np, name))(general)
+    return unary_fast_path(getattr(np, name))(general)
 
 
 def _promoting(name: str, what: str, operation: Binary, kinds: str = "biufcO") -> Binary:
@@ -39,7 +39,7 @@ def _promoting(name: str, what: str, operation: Binary, kinds: str = "biufcO") -
 
 def _arithmetic(name: str, what: str, *, integers: bool = True) -> Binary:
     general = _promoting(name, what, getattr(ops, name))
-    return binary_shortcut(getattr(np, name), integers=integers)(general)
+    return binary_fast_path(getattr(np, name), integers=integers)(general)
 
 
 def _rounding(name: str, way: str, operation: Unary) -> Unary:
@@ -110,19 +110,19 @@ logical_or = _promoting("logical_or", "where either is true", ops.bitwise_or, "b
 logical_xor = _promoting("logical_xor", "where only one is true", ops.bitwise_xor, "b")
 
 
-@unary_shortcut(np.abs)
+@unary_fast_path(np.abs)
 def abs(x: Any, /) -> Tensor:
     """Return the magnitude of each element."""
     return ops.abs(as_tensor(x))
 
 
-@unary_shortcut(np.negative)
+@unary_fast_path(np.negative)
 def negative(x: Any, /) -> Tensor:
     """Return `-x`."""
     return ops.negative(as_tensor(x))
 
 
-@unary_shortcut(np.expm1)
+@unary_fast_path(np.expm1)
 def expm1(x: Any, /) -> Tensor:
     """Return `exp(x) - 1`, accurately also near 0."""
     x = as_float(x)
@@ -134,7 +134,7 @@ def expm1(x: Any, /) -> Tensor:
     )
 
 
-@unary_shortcut(np.square)
+@unary_fast_path(np.square)
 def square(x: Any, /) -> Tensor:
     """Return `x * x`."""
     return ops.square(as_tensor(x))

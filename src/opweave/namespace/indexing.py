@@ -18,7 +18,7 @@ from opweave.namespace.types import astype
 _ALL = slice(None)
 
 
-def _true_places(mask: Array) -> Array:
+def _true_indices(mask: Array) -> Array:
     return np.array(np.nonzero(mask), np.int64)
 
 
@@ -27,7 +27,7 @@ def nonzero(x: Any, /) -> tuple[Tensor, ...]:
     mask = astype(x, dtypes.bool_, copy=False)
     if not mask.ndim:
         raise ShapeError("nonzero needs a tensor with at least one axis.")
-    return tuple(ops.host_call(_true_places, [mask], [(dtypes.int64, [mask.ndim, None])])[0])
+    return tuple(ops.host_call(_true_indices, [mask], [(dtypes.int64, [mask.ndim, None])])[0])
 
 
 def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Tensor:
@@ -35,7 +35,7 @@ def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Tensor:
     x = as_tensor(x)
     if axis is None and x.ndim != 1:
         raise ShapeError(f"Taking from {x.type} needs an axis.")
-    return _pick(x, as_axis(axis or 0, x.ndim), [_as_places(indices)])
+    return _pick(x, as_axis(axis or 0, x.ndim), [_as_indices(indices)])
 
 
 def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Tensor:
@@ -69,7 +69,7 @@ def _from_start(index: Tensor, size: Dim) -> Tensor:
     return ops.where(index < 0, index + size, index)
 
 
-def _as_places(item: Any) -> Tensor:
+def _as_indices(item: Any) -> Tensor:
     indices = as_tensor(item)
     return ops.astype(indices, dtypes.int64) if type(item) is list and not item else indices
 
@@ -87,7 +87,7 @@ def index(x: Tensor, key: Any) -> Tensor:
     axis = 0
     for item in items:
         if isinstance(item, Tensor):
-            indices.update(enumerate(_places_of(item, x.type.shape[axis:]), axis))
+            indices.update(enumerate(_indices_of(item, x.type.shape[axis:]), axis))
         axis += spanned if item is Ellipsis else len(_basic_parts(item))
     if arrays[-1] - arrays[0] < len(arrays):
         return _pick(x, min(indices), [*indices.values()])
@@ -102,7 +102,7 @@ def _as_item(item: Any) -> Any:
         return slice(*(None if part is None else as_size(part) for part in parts))
     if item is None or item is Ellipsis or type(item) is int or isinstance(item, Expr):
         return item
-    return _as_places(item)
+    return _as_indices(item)
 
 
 def _is_mask(item: Any) -> bool:
@@ -116,7 +116,7 @@ def _basic_parts(item: Any) -> list[Any]:
     return [_ALL if isinstance(item, Tensor) else item]
 
 
-def _places_of(item: Tensor, sizes: Sequence[Dim]) -> Sequence[Tensor]:
+def _indices_of(item: Tensor, sizes: Sequence[Dim]) -> Sequence[Tensor]:
     if not _is_mask(item):
         return [item]
     mask = item if item.ndim else item[None]

@@ -142,7 +142,7 @@ def _rolled(x: Tensor, shift: Dim, axis: int) -> Tensor:
     return ops.gather(x, indices, axis, clamp=True)
 
 
-def _repeated_places(counts: Array) -> Array:
+def _repeated_indices(counts: Array) -> Array:
     return np.repeat(np.arange(len(counts)), counts)
 
 
@@ -157,5 +157,5 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Tensor:
         return ops.reshape(spread, (*before, size * count, *after))
     counts = ops.broadcast_to(ops.as_indices(as_tensor(repeats)), [size])
     ops.check(counts >= 0, "An element cannot be repeated {} times.", counts)
-    (indices,) = ops.host_call(_repeated_places, [counts], [(dtypes.int64, [None])])
+    (indices,) = ops.host_call(_repeated_indices, [counts], [(dtypes.int64, [None])])
     return ops.gather(x, indices, axis, clamp=True)

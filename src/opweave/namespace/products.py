@@ -9,11 +9,11 @@ from opweave.core.tensor import Tensor
 from opweave.errors import ShapeError
 from opweave.ir import dims
 from opweave.namespace.arguments import as_axes, as_axis, as_int, as_tensor, promote
+from opweave.namespace.eager import binary_fast_path
 from opweave.namespace.elementwise import conj
-from opweave.namespace.shortcut import binary_shortcut
 
 
-@binary_shortcut(np.matmul)
+@binary_fast_path(np.matmul)
 def matmul(x1: Any, x2: Any, /) -> Tensor:
     """Return the matrix product. A vector counts as a row or a column; leading axes broadcast."""
     return ops.matmul(*promote("matmul", x1, x2))

@@ -10,8 +10,8 @@ from opweave.core.tensor import Tensor
 from opweave.errors import ShapeError
 from opweave.ir import dims
 from opweave.namespace.arguments import as_axes, as_axis, as_dtype, as_float, as_int, as_tensor
+from opweave.namespace.eager import Function, reduction_fast_path
 from opweave.namespace.manipulation import concat, flattened
-from opweave.namespace.shortcut import Function, reduction_shortcut
 from opweave.namespace.types import astype
 
 _TOTAL_TYPES = {"b": dtypes.int64, "i": dtypes.int64, "u": dtypes.uint64}
@@ -22,7 +22,7 @@ def _for_total(x: Any, dtype: Any) -> Tensor:
     return ops.astype(x, as_dtype(dtype, _TOTAL_TYPES.get(x.dtype.kind, x.dtype)))
 
 
-@reduction_shortcut(np.add)
+@reduction_fast_path(np.add)
 def sum(x: Any, /, *, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
     """Return the sum over `axis`, by default all. Bools and integers are summed in 64 bits."""
     x = _for_total(x, dtype)
@@ -42,21 +42,21 @@ def _extreme(reduce: Function, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
     return reduce(x, axes, keepdims=keepdims)
 
 
-@reduction_shortcut(np.maximum)
+@reduction_fast_path(np.maximum)
 def max(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Tensor:
     """Return the greatest element over `axis`, by default all. NaN spreads."""
     return _extreme(ops.max, as_tensor(x), axis, keepdims)
 
 
-@reduction_shortcut(np.minimum)
+@reduction_fast_path(np.minimum)
 def min(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Tensor:
     """Return the least element over `axis`, by default all. NaN spreads."""
     return _extreme(ops.min, as_tensor(x), axis, keepdims)
 
 
-def _place_of(reduce: Function, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+def _index_of(reduce: Function, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
     if axis is None:
-        index = _place_of(reduce, flattened(x), 0, False)
+        index = _index_of(reduce, flattened(x), 0, False)
         return ops.reshape(index, [1] * x.ndim) if keepdims else index
     # `ops.argmax` has TensorFlow's rule, by which NaN and the least finite number never win.
     x = ops.astype(x, dtypes.uint8) if x.dtype == dtypes.bool_ else x
@@ -65,13 +65,13 @@ def _place_of(reduce: Function, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
 
 
 def argmax(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """Return the first place of the maximum, or of NaN."""
-    return _place_of(ops.max, as_tensor(x), axis, keepdims)
+    """Return the first index of the maximum, or of NaN."""
+    return _index_of(ops.max, as_tensor(x), axis, keepdims)
 
 
 def argmin(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """Return the first place of the minimum, or of NaN."""
-    return _place_of(ops.min, as_tensor(x), axis, keepdims)
+    """Return the first index of the minimum, or of NaN."""
+    return _index_of(ops.min, as_tensor(x), axis, keepdims)
 
 
 def all(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Tensor:
@@ -91,7 +91,7 @@ def count_nonzero(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Ten
     return sum(astype(x, dtypes.bool_, copy=False), axis=axis, keepdims=keepdims)
 
 
-@reduction_shortcut(np.add, average=True)
+@reduction_fast_path(np.add, average=True)
 def mean(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Tensor:
     """Return the mean over `axis`, by default all. That of integers is a float32."""
     x = as_float(x)

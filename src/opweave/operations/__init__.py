@@ -7,7 +7,7 @@ from opweave.operations.conv_gradients import (
     conv_transpose,
     patches,
     sum_at,
-    tap_places,
+    tap_indices,
 )
 from opweave.operations.convert import asarray, expect_kind, same_type, to_array
 from opweave.operations.elementwise import (

@@ -112,7 +112,7 @@ def patches(
     return _unfolded(x, _axes(x.type.shape, window, strides, padding, dilations), fill)
 
 
-def tap_places(
+def tap_indices(
     taps: Tensor,
     shape: Shape,
     window: Sequence[Dim],

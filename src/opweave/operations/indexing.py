@@ -84,7 +84,7 @@ def index(x: Tensor, key: Any) -> Tensor:
             box.append(_range_of(item, size))
             shape.append(box[-1][1])
         else:
-            box.append((_place_of(_as_dim(item), size), 1, 1))
+            box.append((_index_of(_as_dim(item), size), 1, 1))
     result = strided(x, *zip(*box, strict=True)) if box else x
     result = result if result.type.shape == tuple(shape) else Reshape(tuple(shape))(result)
     for axis, index in reversed(picks):
@@ -118,7 +118,7 @@ def _from_end(index: Dim, size: Dim) -> Dim:
     return index if proves(index) else dims.if_negative(index, index + size, index)
 
 
-def _place_of(index: Dim, size: Dim) -> Dim:
+def _index_of(index: Dim, size: Dim) -> Dim:
     for slack in (index + size, size - 1 - index):
         require(slack, _OUT_OF_RANGE, index, size, kind=OutOfRangeError)
     return _from_end(index, size)

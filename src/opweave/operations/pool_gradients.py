@@ -4,7 +4,7 @@ import math
 
 from opweave.core.tensor import Tensor
 from opweave.ir.dims import Shape
-from opweave.operations.conv_gradients import patches, sum_at, tap_places
+from opweave.operations.conv_gradients import patches, sum_at, tap_indices
 from opweave.operations.elementwise import where
 from opweave.operations.reduce import argmax
 from opweave.operations.shape import iota, pad, reshape
@@ -18,7 +18,7 @@ def max_pool_transpose(
     taps, shape = argmax(patches(x, window, strides, "VALID"), -2), x.type.shape
     if window == strides:
         return _tiled(grad, taps, window, shape)
-    return sum_at(grad, tap_places(taps, shape, window, strides, "VALID"), shape)
+    return sum_at(grad, tap_indices(taps, shape, window, strides, "VALID"), shape)
 
 
 def _tiled(grad: Tensor, taps: Tensor, window: tuple[int, ...], shape: Shape) -> Tensor:

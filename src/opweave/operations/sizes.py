@@ -110,7 +110,7 @@ def require_equal(left: Dim, right: Dim, message: str, *details: Any) -> Dim:
 def check(passed: Tensor, message: str, *details: Any) -> None:
     """Fail, now or in the run, unless every element of `passed` is true.
 
-    `message` is a format string for the elements of `details` at the first false place. They are
+    `message` is a format string for the elements of `details` at the first false index. They are
     numeric tensors that broadcast to `passed`, or dimensions.
     """
     primitive, operands = Check(message), [passed, *map(asarray, details)]

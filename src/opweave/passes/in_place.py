@@ -1,7 +1,7 @@
 """Letting loops overwrite the values that they carry, so that filling a list costs linear time.
 
 A carried value qualifies when the body hands it along a chain of scatters, inner loops and branches
-back to its own place, and all else that reads it, or a view of it, is done before the next link.
+back to its own slot, and all else that reads it, or a view of it, is done before the next link.
 """
 
 from dataclasses import dataclass, field, replace
@@ -37,7 +37,7 @@ def overwritten(node: Node) -> list[Value]:
     return [value for value in dict.fromkeys(node.reads) if value in inner]
 
 
-_Link = tuple[Node, int]  # A node that takes the value over, and the operand's place.
+_Link = tuple[Node, int]  # A node that takes the value over, and the operand's index.
 
 
 def _chain_of_loop(loop: Node, index: int) -> list[_Link] | None:

@@ -44,7 +44,8 @@ def _may_read_most(loop: Node, rows: Dim) -> bool:
 
 def _trip_limits(node: Node, loop: While, flag: Value) -> list[Dim | None]:
     """Return the trip count that each part of the loop's test allows, or None where unknown."""
-    pending, limits = [flag], []
+    pending = [flag]
+    limits: list[Dim | None] = []
     while pending and len(limits) < len(node.inputs):
         test = pending.pop().producer
         if test is not None and test.operation == AND:

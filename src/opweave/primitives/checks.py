@@ -22,7 +22,7 @@ from opweave.primitives.shape import for_each_example, of_one_rank
 class Check(Primitive):
     """Fail unless every element of the first operand is true.
 
-    The other operands broadcast to it; their elements at the first false place fill the message.
+    The other operands broadcast to it; their elements at the first false index fill the message.
     """
 
     has_effect: ClassVar[bool] = True

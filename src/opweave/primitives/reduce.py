@@ -107,7 +107,7 @@ class Reduce(Primitive):
 
 @dataclass(frozen=True)
 class ArgReduce(Primitive):
-    """The first place of the maximum or minimum along an axis, which stays with size 1.
+    """The first index of the maximum or minimum along an axis, which stays with size 1.
 
     As in TensorFlow, NaN never wins, and the index is 0 if nothing beats the type's finite extreme.
     """

@@ -130,7 +130,7 @@ class Slice(View):
         return is_whole and not rows.are_in(self.starts)
 
     def only_axis(self, shape: Shape) -> int | None:
-        """Return the only axis of `shape` that it cuts, if it takes a run of constant places."""
+        """Return the only axis of `shape` that it cuts, if it takes a run of constant indices."""
         axes = [axis for axis, size in enumerate(shape) if size != self.sizes[axis]]
         if len(axes) != 1 or set(self.steps) != {1} or 0 in self.sizes:
             return None

@@ -16,11 +16,11 @@ from opweave.sql import columns
 from opweave.sql.columns import Batch, Column, Piece
 from opweave.sql.evaluation import aggregates
 from opweave.sql.evaluation.aggregates import Partial
-from opweave.sql.evaluation.analysis import Plan, analyse
+from opweave.sql.evaluation.analysis import QueryPlan, analyse
 from opweave.sql.evaluation.evaluate import evaluate, filtered, partials
 from opweave.sql.parsing.parser import parse
 from opweave.sql.readers import csv_input, json_input, parquet_input
-from opweave.sql.readers.blocks import Source
+from opweave.sql.readers.blocks import ByteSource
 from opweave.sql.request import CsvInput, InputFormat, JsonInput, SelectError
 
 # A query with more operators than this could need a compile for each, so it stays in NumPy.
@@ -50,7 +50,7 @@ class _Outcome(NamedTuple):
 
 def run(
     sql: str,
-    source: Source,
+    source: ByteSource,
     settings: InputFormat,
     models: Mapping[str, Model],
     *,
@@ -71,7 +71,7 @@ def run(
     return _Run(plan, source).rows(pieces, is_share)
 
 
-def summary(plan: Plan, totals: list[Partial]) -> Rows:
+def summary(plan: QueryPlan, totals: list[Partial]) -> Rows:
     """Return the one row of a query, from the totals of its aggregates."""
     batch = Batch.of_rows([None])
     for node, total in zip(plan.aggregates, totals, strict=True):
@@ -79,7 +79,7 @@ def summary(plan: Plan, totals: list[Partial]) -> Rows:
     return Rows(plan.names, [evaluate(item, batch) for item in plan.items], 1)
 
 
-def merged(plan: Plan, totals: list[Partial], more: list[Partial]) -> list[Partial]:
+def merged(plan: QueryPlan, totals: list[Partial], more: list[Partial]) -> list[Partial]:
     return list(map(aggregates.merge, (each.name for each in plan.aggregates), totals, more))
 
 
@@ -92,7 +92,7 @@ os.register_at_fork(after_in_child=_workers.cache_clear)
 
 
 class _Run:
-    def __init__(self, plan: Plan, source: Source) -> None:
+    def __init__(self, plan: QueryPlan, source: ByteSource) -> None:
         self._plan, self._source = plan, source
         self._nothing = Rows(plan.names, [[] for _ in plan.items], 0)
         # Workers read this while it falls, so to them it is an upper bound.

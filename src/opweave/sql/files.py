@@ -17,7 +17,7 @@ from opweave.errors import FormatError, OpweaveError, quoted
 from opweave.frontends.loading import load
 from opweave.models.model import Model
 from opweave.sql import engine, settings
-from opweave.sql.readers.blocks import Person, Source
+from opweave.sql.readers.blocks import ByteSource, Person
 from opweave.sql.request import (
     CsvInput,
     InputFormat,
@@ -92,7 +92,7 @@ def run(
         if isinstance(form, ParquetInput) and not file.seekable():
             pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(pipe, file)
-        source = Source(file, _size(file), compression, encoding=_encoding(reading.encoding))
+        source = ByteSource(file, _size(file), compression, encoding=_encoding(reading.encoding))
         source.person = Person(reading.skip, gives_delimiter=reading.delimiter is not None)
         try:
             results = engine.run(sql, source, form, loaded, is_share=is_share)

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from opweave.models.model import Model
 from opweave.sql import engine, settings
-from opweave.sql.readers.blocks import Source
+from opweave.sql.readers.blocks import ByteSource
 from opweave.sql.request import Chunk, OutputFormat, Request
 from opweave.sql.writers.text_output import serialise
 
@@ -30,13 +30,13 @@ def respond(
     compression = settings.checked_compression(request.compression_type, reading)
     if request.scan_range:
         settings.check_range(request.scan_range, reading, compression)
-    source = Source(file, file.seek(0, os.SEEK_END), compression, request.scan_range, cancel)
+    source = ByteSource(file, file.seek(0, os.SEEK_END), compression, request.scan_range, cancel)
     file.seek(0)
     return _chunks(engine.run(request.expression, source, reading, models), writing, source)
 
 
 def _chunks(
-    results: Generator[engine.Rows, None, None], writing: OutputFormat, source: Source
+    results: Generator[engine.Rows, None, None], writing: OutputFormat, source: ByteSource
 ) -> Generator[Chunk, None, None]:
     returned = 0
     with closing(results):

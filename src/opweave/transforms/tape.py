@@ -219,8 +219,8 @@ class Tape(Replay):
             count, given, grads = len(body.inputs), tensors[: len(offered)], tensors[len(offered) :]
             inner = self._rerun(body, given[:count], others, given[count:])
             sums = GradientSums(zip(captures, grads[len(indices) :], strict=True))
-            by_place = dict(zip(indices, grads, strict=False))
-            inner.pull(body, [*map(by_place.get, range(count))], sums)
+            by_index = dict(zip(indices, grads, strict=False))
+            inner.pull(body, [*map(by_index.get, range(count))], sums)
             return inner.take(summed, sums)
 
         closure = close_over(iteration, [self.sized(value.type) for value in (*offered, *summed)])

@@ -19,7 +19,7 @@ class Point(NamedTuple):
 class Layout(NamedTuple):
     """`bends` has, for each edge, its point in every row that it passes."""
 
-    places: list[Point]
+    positions: list[Point]
     bends: dict[Edge, list[Point]]
 
 

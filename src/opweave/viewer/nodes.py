@@ -18,7 +18,7 @@ _STORED = ("Const", "VarHandleOp", "VariableV2", "Variable", "VARIABLE", "VAR_HA
 _READS = ("ReadVariableOp", "Identity", "READ_VARIABLE")
 
 # The index in the list of the node that makes a value. None is a value from no node: an asset.
-Source: TypeAlias = int | None
+ProducerIndex: TypeAlias = int | None
 
 
 def is_back_edge(source: Node) -> bool:
@@ -35,9 +35,9 @@ class Entry:
 
     name: str
     node: Node
-    inputs: Sequence[Source] = ()
+    inputs: Sequence[ProducerIndex] = ()
     calls: tuple[Hashable, ...] = ()
-    bodies: list[Source] = field(default_factory=list)
+    bodies: list[ProducerIndex] = field(default_factory=list)
     is_stored: bool = False
 
     @property
@@ -48,7 +48,7 @@ class Entry:
 def list_nodes(wiring: Wiring) -> list[Entry]:
     """Each has the name that kernels know it by. Only a loop's `Merge` reads a later one."""
     walk = _Walk(wiring.functions)
-    feeds: dict[Endpoint, Source] = dict.fromkeys(wiring.assets)
+    feeds: dict[Endpoint, ProducerIndex] = dict.fromkeys(wiring.assets)
     for name, endpoints in wiring.inputs.items():
         feeds |= dict.fromkeys(endpoints, walk.add(Entry(name, Node(name, INPUT))))
     fetches = [endpoint for endpoints in wiring.outputs.values() for endpoint in endpoints]
@@ -99,10 +99,10 @@ class _Walk:
         scope: Scope,
         callers: tuple[Hashable, ...],
         nodes: Mapping[str, Node],
-        feeds: Mapping[Endpoint, Source],
+        feeds: Mapping[Endpoint, ProducerIndex],
         fetches: Sequence[Endpoint],
         targets: Sequence[str],
-    ) -> dict[Endpoint, Source]:
+    ) -> dict[Endpoint, ProducerIndex]:
         order = _in_order(nodes, feeds, fetches, targets)
         self._visited += len(order)
         if self._visited > MAX_NODES or len(callers) > config.MAX_NESTING:
@@ -111,9 +111,9 @@ class _Walk:
                 "deep. Cut the graph by naming inputs or outputs."
             )
         used = used_outputs(order, fetches)
-        made: dict[str, dict[int, Source]] = {}
+        made: dict[str, dict[int, ProducerIndex]] = {}
 
-        def source(endpoint: Endpoint) -> Source:
+        def source(endpoint: Endpoint) -> ProducerIndex:
             if endpoint in feeds:
                 return feeds[endpoint]
             return made.get(endpoint.node, {}).get(endpoint.index)
@@ -131,7 +131,7 @@ class _Walk:
             entry.inputs = list(map(source, entry.node.inputs))
         return {endpoint: source(endpoint) for endpoint in fetches}
 
-    def _outputs(self, scope: Scope, entry: Entry) -> dict[int, Source]:
+    def _outputs(self, scope: Scope, entry: Entry) -> dict[int, ProducerIndex]:
         """A plain call leaves only its function's nodes. A branch or a loop stays, after them."""
         op, callees = entry.node.op, list(self._survey._callees(entry.node))
         if callees and (op.endswith("PartitionedCall") or op in scope.functions):
@@ -142,11 +142,11 @@ class _Walk:
 
     def _call(
         self, scope: Scope, caller: Entry, callee: Function, wanted: Collection[int] | None
-    ) -> dict[int, Source]:
+    ) -> dict[int, ProducerIndex]:
         function = find_function(scope.functions, callee)
         # A branch's first input chooses among the functions, and is no argument of theirs.
         arguments = caller.inputs[len(caller.inputs) - len(function.args) :]
-        feeds: dict[Endpoint, Source] = dict.fromkeys(map(Endpoint, function.args))
+        feeds: dict[Endpoint, ProducerIndex] = dict.fromkeys(map(Endpoint, function.args))
         feeds.update(zip(list(feeds), arguments, strict=False))
         fetches = {at: x for at, x in enumerate(function.results) if not wanted or at in wanted}
         results = self.body(

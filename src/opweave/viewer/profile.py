@@ -24,14 +24,14 @@ def time_kernels(
         if not entry.is_stored and entry.node.op not in (INPUT, OUTPUT):
             by_name[entry.name].append(index)
 
-    def places(names: Iterable[str]) -> list[int]:
+    def indices_of(names: Iterable[str]) -> list[int]:
         return sorted({index for name in names for index in by_name[name]})
 
     kernels: list[dict[str, Any]] = []
     for kernel in model.profile(inputs):
         owners: dict[int, float] = defaultdict(float)
         for names, share in kernel.parts:
-            nodes = places(names) or places(kernel.nodes)
+            nodes = indices_of(names) or indices_of(kernel.nodes)
             nodes = [index for index in nodes if _PRODUCT.search(entries[index].node.op)] or nodes
             for index in nodes:
                 owners[index] += kernel.least_seconds * share / len(nodes)
@@ -41,7 +41,7 @@ def time_kernels(
                 "result": kernel.result,
                 "native": kernel.native,
                 "seconds": kernel.least_seconds,
-                "nodes": places(kernel.nodes),
+                "nodes": indices_of(kernel.nodes),
                 "owners": [list(pair) for pair in owners.items()],
             }
         )

@@ -81,7 +81,7 @@ def _tidy(scope: _Item) -> None:
 def _paths(
     item: _Item, path: tuple[tuple[_Item, int], ...]
 ) -> dict[int, tuple[tuple[_Item, int], ...]]:
-    """Return, for each node, every scope around it and its item's place in that scope."""
+    """Return, for each node, every scope around it and its item's index in that scope."""
     if item.node is not None:
         return {item.node: path}
     found = {}

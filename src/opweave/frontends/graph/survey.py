@@ -14,7 +14,7 @@ from opweave.frontends.graph.registry import REGISTRY
 
 # Calls are inlined, so a small file could ask for any amount of tracing.
 MAX_INLINED_NODES = 2_000_000
-# The outputs of ops whose names end so are their functions' results, place for place.
+# The outputs of ops whose names end so are their functions' results, one for one.
 _PRUNED_CALLS = ("PartitionedCall", "If", "Case")
 
 

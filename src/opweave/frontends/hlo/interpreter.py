@@ -125,5 +125,5 @@ class _Interpreter:
 
     def _body(self, region: Region, around: dict[int, Any]) -> Body:
         pairs = enumerate(zip(region.arguments, region.results, strict=False))
-        unchanged = {place for place, (argument, result) in pairs if argument == result}
+        unchanged = {index for index, (argument, result) in pairs if argument == result}
         return Body(lambda arguments: self.run(region, around, arguments), unchanged)

@@ -40,7 +40,7 @@ def lowers(*names: str, elementwise: bool = False) -> Callable[[F], F]:
 
 @dataclass(frozen=True)
 class Body:
-    """A region. `unchanged` has the places at which it is known to return its own argument.
+    """A region. `unchanged` has the indices at which it is known to return its own argument.
 
     One that is written for scalars also takes arrays, and treats each element alone.
     """

@@ -97,7 +97,7 @@ class Call:
         return weight
 
     def biased(self, x: Tensor, name: str = "bias") -> Tensor:
-        """Add a value for each place of the last axis, if the layer has a bias."""
+        """Add a value for each index of the last axis, if the layer has a bias."""
         return x + self.weight(name, x.type.shape[-1]) if name in self.weights else x
 
     def floats(self, x: Tensor) -> Tensor:

@@ -36,7 +36,7 @@ def bind_weights(model: Layer, file: KerasFile, writer: versions.Writer) -> None
     if file.weights_root is None:
         # A model of a user's own class is the file's root, not a layer in it.
         root = model if model.class_name else list(model.children.values())[-1]
-        _ByPlace(file, writer).bind(root, "")
+        _ByIndex(file, writer).bind(root, "")
     else:
         _ByOrder(file, writer).bind(model)
 
@@ -170,7 +170,7 @@ def _leaf_name(path: str) -> str:
     return re.sub(r"(_\d+)?(:\d+)?$", "", path.rpartition("/")[2])
 
 
-class _ByPlace:
+class _ByIndex:
     """A .keras file has each layer under its class and a counter, or under its role."""
 
     def __init__(self, file: KerasFile, writer: versions.Writer) -> None:
@@ -186,33 +186,39 @@ class _ByPlace:
             for end in re.finditer("^|/", path):
                 self._below[path[: end.end()]].append(path)
 
-    def bind(self, layer: Layer, place: str) -> None:
+    def bind(self, layer: Layer, layer_path: str) -> None:
         self._visited.add(layer)
         if layer.kind in _LOOKUPS and not layer.custom:
-            self._bind_vocabulary(layer, place)
+            self._bind_vocabulary(layer, layer_path)
         elif _is_opaque(layer):
-            for path in sorted(self._below[place], key=lambda path: _rank(path[len(place) :])):
+            for path in sorted(
+                self._below[layer_path], key=lambda path: _rank(path[len(layer_path) :])
+            ):
                 if not path.startswith("metrics/"):
-                    layer.weights[path[len(place) :].replace("vars/", "")] = self._paths[path]
+                    layer.weights[path[len(layer_path) :].replace("vars/", "")] = self._paths[path]
         else:
-            self._bind_own(layer, place)
+            self._bind_own(layer, layer_path)
             for role, child in self._places(layer):
                 if child not in self._visited:
-                    self.bind(child, f"{place}{role}/")
+                    self.bind(child, f"{layer_path}{role}/")
 
-    def _bind_own(self, layer: Layer, place: str) -> None:
+    def _bind_own(self, layer: Layer, layer_path: str) -> None:
         names = _declared(layer)
         counts: Counter[str] = Counter()
         for name in names:
             part = name.rpartition("/")[0]
             role = _PROJECTIONS.get(part, part)
-            groups = [f"{place}{role}_dense/", f"{place}_{role}_dense/"] if part else [place]
+            groups = (
+                [f"{layer_path}{role}_dense/", f"{layer_path}_{role}_dense/"]
+                if part
+                else [layer_path]
+            )
             group = next((each for each in groups if self._below[each]), groups[0]) + "vars/"
             counts[group] += 1
         # A spectral normalisation stores its layer's kernel again, ahead of its own vector.
-        skipped = len(self._below[f"{place}vars/"]) - 1 if "vector_u" in names else 0
+        skipped = len(self._below[f"{layer_path}vars/"]) - 1 if "vector_u" in names else 0
         if names:
-            counts.setdefault(f"{place}vars/", 0)
+            counts.setdefault(f"{layer_path}vars/", 0)
         for group, count in counts.items():
             if len(self._below[group]) != count + skipped or any(
                 f"{group}{n}" not in self._paths for n in range(count)
@@ -240,12 +246,12 @@ class _ByPlace:
     def _holds(self, folder: str | None) -> bool:
         return any(f"/{folder}/" in path for path in (*self._paths, *self._file.members))
 
-    def _bind_vocabulary(self, layer: Layer, place: str) -> None:
+    def _bind_vocabulary(self, layer: Layer, path: str) -> None:
         members = {
             n.replace("_layer_checkpoint_dependencies", "layers"): n for n in self._file.members
         }
-        text = self._file.members.get(members.get(f"assets/{place}vocabulary.txt", ""))
-        idf = self._file.weights.arrays.get(self._paths.get(f"{place}vars/idf_weights", ""))
+        text = self._file.members.get(members.get(f"assets/{path}vocabulary.txt", ""))
+        idf = self._file.weights.arrays.get(self._paths.get(f"{path}vars/idf_weights", ""))
         if text and not isinstance(layer.options.get("vocabulary"), list | np.ndarray):
             layer.options["vocabulary"] = re.split(rb"\r?\n", text.rstrip(b"\r\n"))
         if idf is not None:

@@ -7,8 +7,8 @@ from opweave.formats.graph import Endpoint, Node, parse_endpoint
 from opweave.frontends.interface import Choice
 from opweave.frontends.tensorflow.selection import (
     PLACEHOLDERS,
+    GraphFile,
     Selection,
-    Source,
     ancestors,
     choose_signature,
     descendants,
@@ -16,7 +16,7 @@ from opweave.frontends.tensorflow.selection import (
 )
 
 
-def choose(source: Source, choice: Choice) -> tuple[Source, Selection]:
+def choose(source: GraphFile, choice: Choice) -> tuple[GraphFile, Selection]:
     """Select in the graph, with the signature's calls written out if a name lies inside them."""
     graph, ends = source.graph, (choice.signature, choice.inputs, choice.outputs)
     signature = choose_signature(source, choice.signature, choice.outputs is None)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from opweave.core.primitive import origin
 from opweave.core.tensor import Tensor
 from opweave.errors import OpweaveError, UnsupportedError, quoted
+from opweave.formats.checkpoint_entries import CheckpointEntry
 from opweave.formats.graph import Endpoint
 from opweave.formats.leftovers import Leftovers
-from opweave.formats.places import Place
 from opweave.formats.saved_model import SavedModel
 from opweave.frontends.graph.interpreter import Scope
 from opweave.frontends.graph.refusals import refusal
@@ -22,8 +22,8 @@ from opweave.frontends.tensorflow.lowerings import variables
 from opweave.frontends.tensorflow.plan import Stage, make_plan
 from opweave.frontends.tensorflow.selection import (
     PLACEHOLDERS,
+    GraphFile,
     Selection,
-    Source,
     read_source,
 )
 from opweave.frontends.tensorflow.setting_up import path_tensor, set_up
@@ -34,10 +34,12 @@ from opweave.models.definition import Definition, Resources, Run, Wiring
 class Origin(NamedTuple):
     """What `ow.save` needs to write a loaded model back. A GraphDef has no `leftovers`."""
 
-    source: Source
+    source: GraphFile
     selection: Selection
     leftovers: Leftovers | None
-    places: Mapping[Hashable, Place]  # Those of the variables that the restore op leaves out.
+    entries: Mapping[
+        Hashable, CheckpointEntry
+    ]  # Those of the variables that the restore op leaves out.
 
 
 class File(ModelFile):
@@ -58,7 +60,7 @@ class File(ModelFile):
         return summarise(*choose(self.source, choice))
 
 
-def define(source: Source, selection: Selection) -> Definition:
+def define(source: GraphFile, selection: Selection) -> Definition:
     plan = make_plan(source, selection)
     if plan.unsupported:
         raise refusal(plan.unsupported)

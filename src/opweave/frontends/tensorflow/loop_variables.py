@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from opweave.formats.graph import Endpoint, Function, Node
 
 
-def carried_places(cond: Function, body: Function, used: Collection[int]) -> list[int]:
+def carried_indices(cond: Function, body: Function, used: Collection[int]) -> list[int]:
     """Return the variables that change, and that the test, an effect or a `used` result needs."""
     roots = [result.node for result in cond.results] + list(cond.control_results)
     tested = _reached(cond.nodes, roots, {})

@@ -15,7 +15,7 @@ from opweave.ir import dims
 from opweave.ir.dims import Dim
 from opweave.operations.control import Values
 
-# A value's place, followed by the steps to one of its parts.
+# A value's index, followed by the steps to one of its parts.
 _Path: TypeAlias = tuple[int | str, ...]
 _LIST_PARTS = ("buffer", "store", "grown")
 

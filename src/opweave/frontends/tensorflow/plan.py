@@ -9,7 +9,7 @@ from opweave.formats.graph import Endpoint, Function, FunctionRef, Node, parse_e
 from opweave.frontends.graph.frames import functionalize, functionalize_body
 from opweave.frontends.graph.interpreter import find_function, schedule
 from opweave.frontends.graph.survey import Survey
-from opweave.frontends.tensorflow.selection import PLACEHOLDERS, Selection, Source
+from opweave.frontends.tensorflow.selection import PLACEHOLDERS, GraphFile, Selection
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _NOT_RESOURCES = ("Const", "NoOp", *PLACEHOLDERS, *_CALLS)
@@ -26,7 +26,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Plan:
+class LoadPlan:
     restore: Stage
     init: Stage
     call: Stage
@@ -36,7 +36,7 @@ class Plan:
         return [*self.call.unsupported, *self.init.unsupported, *self.restore.unsupported]
 
 
-def make_plan(source: Source, selection: Selection) -> Plan:
+def make_plan(source: GraphFile, selection: Selection) -> LoadPlan:
     """Only the variables and tables that the call uses are restored and initialised."""
     planner = _Planner(source)
     fed = {*selection.fed, *source.assets}
@@ -48,7 +48,7 @@ def make_plan(source: Source, selection: Selection) -> Plan:
     if source.saved and (saver := source.saved.saver):
         fed = {parse_endpoint(saver.filename_tensor), *source.assets}
         restore = planner.set_up([saver.restore_op], fed, restoring=True)
-    return Plan(restore, init, call)
+    return LoadPlan(restore, init, call)
 
 
 def _resource_name(node: Node) -> Any:
@@ -60,7 +60,7 @@ def _resource_name(node: Node) -> Any:
 
 
 class _Planner:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: GraphFile) -> None:
         self._graph = source.graph
         self._survey = Survey(source.graph.functions)
         self._wanted: set[Any] = set()  # The resources that the stages so far use.

@@ -45,7 +45,7 @@ Terminals: TypeAlias = Mapping[str, Terminal]
 
 
 @dataclass(frozen=True)
-class Source:
+class GraphFile:
     """A model file as read. `saved` is None for a GraphDef.
 
     If it `is_inlined`, the graph has the nodes of called functions too, and so is not the file's.
@@ -82,7 +82,7 @@ class Selection:
         return _endpoints(self.outputs)
 
 
-def read_source(path: Path, tags: Sequence[str] | None) -> Source:
+def read_source(path: Path, tags: Sequence[str] | None) -> GraphFile:
     if path.name in _SAVED_MODEL_FILES and os.path.isfile(path):
         path = path.parent
     is_saved = any(os.path.lexists(path / name) for name in _SAVED_MODEL_FILES)
@@ -90,20 +90,20 @@ def read_source(path: Path, tags: Sequence[str] | None) -> Source:
         if tags is not None:
             raise OpweaveError(f"'{meta}' is a checkpoint's one graph, which needs no tags.")
         saved = read_meta_graph(meta)
-        return Source(saved.graph, saved)
+        return GraphFile(saved.graph, saved)
     if os.path.isdir(path):
         saved = read_saved_model(path, tags)
-        return Source(saved.graph, saved)
+        return GraphFile(saved.graph, saved)
     if path.suffix == ".index" or (os.path.exists(f"{path}.index") and not os.path.exists(path)):
         raise FormatError(f"Cannot load '{path}'. {NO_GRAPH}")
     graph = read_graphdef(path)
     if tags is not None:
         raise OpweaveError(f"'{path}' is a GraphDef, which has no tags.")
-    return Source(graph)
+    return GraphFile(graph)
 
 
 def select(
-    source: Source,
+    source: GraphFile,
     signature: str | None,
     inputs: Sequence[str] | None,
     outputs: Sequence[str] | None,
@@ -129,7 +129,7 @@ def _endpoints(terminals: Terminals) -> list[Endpoint]:
     return [endpoint for terminal in terminals.values() for endpoint in terminal.endpoints]
 
 
-def choose_signature(source: Source, name: str | None, is_needed: bool) -> Signature:
+def choose_signature(source: GraphFile, name: str | None, is_needed: bool) -> Signature:
     signatures = source.saved.signatures if source.saved else {}
     if name is None:
         name = next(iter(signatures)) if len(signatures) == 1 else "serving_default"
@@ -204,7 +204,7 @@ def _named(graph: Graph, names: Sequence[str], keys: Terminals, verb: str) -> di
 
 
 def _needed_inputs(
-    source: Source, offered: Terminals, fetches: Sequence[Endpoint]
+    source: GraphFile, offered: Terminals, fetches: Sequence[Endpoint]
 ) -> dict[str, Terminal]:
     """Return those of the signature's inputs that the fetches need, and any other placeholders."""
     nodes = source.graph.nodes

@@ -14,14 +14,14 @@ from opweave.core.trace import context
 from opweave.core.variable import current_array, write
 from opweave.errors import OpweaveError
 from opweave.formats.checkpoint import Checkpoint
+from opweave.formats.checkpoint_entries import CheckpointEntry, Tensors, variable_entries
 from opweave.formats.graph import Endpoint, FunctionRef, Node, parse_endpoint
-from opweave.formats.places import Place, Tensors, variable_places
 from opweave.formats.saved_model import SavedModel
 from opweave.formats.sliced_checkpoint import SlicedCheckpoint, sliced_files
 from opweave.frontends.graph.interpreter import Scope, find_function
 from opweave.frontends.tensorflow.lowerings import restoring, tables, variables
-from opweave.frontends.tensorflow.plan import Plan, Stage
-from opweave.frontends.tensorflow.selection import Source
+from opweave.frontends.tensorflow.plan import LoadPlan, Stage
+from opweave.frontends.tensorflow.selection import GraphFile
 from opweave.models.definition import Resources
 
 _READS = ("ReadVariableOp", "ResourceGather", "LookupTableFind", "LookupTableFindV2")
@@ -32,8 +32,8 @@ def path_tensor(path: Path) -> Tensor:
 
 
 def set_up(
-    source: Source, plan: Plan, assets: Mapping[Endpoint, Tensor], resources: Resources
-) -> dict[Hashable, Place]:
+    source: GraphFile, plan: LoadPlan, assets: Mapping[Endpoint, Tensor], resources: Resources
+) -> dict[Hashable, CheckpointEntry]:
     """Restore and then initialise, at once even if a function is being traced.
 
     Returns where the variables are that the restore op left out. If the checkpoint was opened,
@@ -72,7 +72,7 @@ def _is_unset(node: Node, resources: Resources) -> bool:
 
 def _restore_others(
     saved: SavedModel, needed: list[Node], resources: Resources
-) -> dict[Hashable, Place]:
+) -> dict[Hashable, CheckpointEntry]:
     """Keras 3's restore op sets only copies of its variables, and a TF Hub module has none."""
     unset = [x for x in needed if x.op in variables.VARIABLE_OPS and _is_unset(x, resources)]
     if not unset or not (
@@ -81,7 +81,7 @@ def _restore_others(
         return {}
     if "checkpoint" not in resources:
         resources["checkpoint"] = _open_checkpoint(saved.checkpoint)
-    found, used = variable_places(saved, resources["checkpoint"]), {}
+    found, used = variable_entries(saved, resources["checkpoint"]), {}
     read = functools.cache(resources["checkpoint"].read)
     for node in unset:
         if location := found.get(node.name):
@@ -93,7 +93,7 @@ def _restore_others(
     return used
 
 
-def _require_values(source: Source, call: Stage, resources: Resources) -> None:
+def _require_values(source: GraphFile, call: Stage, resources: Resources) -> None:
     """Refuse a variable or table without content that each call reads, and none could fill."""
     unset = [node for node in call.needed if _is_unset(node, resources)]
     if not unset:
@@ -125,7 +125,7 @@ def _require_values(source: Source, call: Stage, resources: Resources) -> None:
 
 
 def _readers(
-    source: Source, nodes: Mapping[str, Node], name: str, needed: set[int]
+    source: GraphFile, nodes: Mapping[str, Node], name: str, needed: set[int]
 ) -> Iterator[str]:
     """Yield the needed ops that take a handle, also inside calls, but not in branches or loops."""
     for node in nodes.values():

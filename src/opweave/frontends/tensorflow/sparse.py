@@ -63,8 +63,8 @@ def with_known(shape: Tensor, sizes: Sequence[Dim | None]) -> Tensor:
     return ops.stack(parts) if any(size is not None for size in sizes) else shape
 
 
-def flat_places(indices: Tensor, shape: Sequence[Dim]) -> Tensor:
-    """Return the row-major place of each index, having checked that it lies inside the shape."""
+def flat_indices(indices: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """Return the row-major offset of each index, having checked that it lies inside the shape."""
     positions = ops.zeros(indices.type.shape[:1], dtype=dtypes.int64)
     for axis, size in enumerate(shape):
         ops.check_indices(indices[:, axis], size)

@@ -10,10 +10,10 @@ from opweave.frontends.graph.refusals import reason
 from opweave.frontends.interface import Summary
 from opweave.frontends.tensorflow.lowerings.variables import VARIABLE_OPS
 from opweave.frontends.tensorflow.plan import make_plan
-from opweave.frontends.tensorflow.selection import Selection, Source
+from opweave.frontends.tensorflow.selection import GraphFile, Selection
 
 
-def summarise(source: Source, selection: Selection) -> Summary:
+def summarise(source: GraphFile, selection: Selection) -> Summary:
     plan = make_plan(source, selection)
     counts = Counter(node.op for node in plan.call.needed)
     missing = sorted({node.op for node in plan.unsupported})

@@ -112,8 +112,8 @@ class _Builder:
             self._nodes[name] = Node(
                 name, operator.op, inputs, controls, attrs | {"_operator": operator}
             )
-        for place, tensor in enumerate(operator.outputs):
-            self._endpoints[tensor] = Endpoint(name, place)
+        for index, tensor in enumerate(operator.outputs):
+            self._endpoints[tensor] = Endpoint(name, index)
 
 
 def _attribute(name: str, value: Any) -> Any:

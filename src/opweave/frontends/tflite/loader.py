@@ -45,13 +45,13 @@ class File(ModelFile):
         self.signatures = list(self.model.signatures)
 
     def define(self, choice: Choice) -> Definition:
-        return Plan(self, choice).define(floats=choice.floats)
+        return SignaturePlan(self, choice).define(floats=choice.floats)
 
     def summarise(self, choice: Choice) -> Summary:
-        return Plan(self, choice).summarise()
+        return SignaturePlan(self, choice).summarise()
 
 
-class Plan:
+class SignaturePlan:
     """One signature, or a cut through its subgraph, and the nodes that it needs."""
 
     def __init__(self, source: File, choice: Choice, chosen: Signature | None = None) -> None:

@@ -55,7 +55,7 @@ class Need:
 
 
 @dataclass(frozen=True)
-class Plan:
+class QueryPlan:
     """`names` is None for `SELECT *`, whose one item is the row."""
 
     names: tuple[str, ...] | None
@@ -69,7 +69,9 @@ class Plan:
     calls_models: bool
 
 
-def analyse(query: Query, models: Mapping[str, Model], has_columns: bool, is_lenient: bool) -> Plan:
+def analyse(
+    query: Query, models: Mapping[str, Model], has_columns: bool, is_lenient: bool
+) -> QueryPlan:
     """With `has_columns` a row is always a record, so that a lone name is a column, not the row.
 
     Amazon has neither `*` beside other items nor aliases in WHERE. They are allowed if the query
@@ -105,7 +107,7 @@ def analyse(query: Query, models: Mapping[str, Model], has_columns: bool, is_len
         )
         raise SelectError("UnsupportedSqlStructure", message)
     nodes = list(walk([*items, *conditions]))
-    return Plan(
+    return QueryPlan(
         names=None if any(stars) else names,
         items=items,
         aggregates=found,

@@ -30,7 +30,7 @@ class Person(NamedTuple):
 
 
 @dataclass
-class Source:
+class ByteSource:
     """An open file and how to read it, with the bytes read so far, stored and decompressed."""
 
     file: Any
@@ -80,7 +80,7 @@ class Blocks:
 
     scale = 1
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ByteSource) -> None:
         self.source, self.offset, self.ended = source, 0, False
         self._stream: Any = source.file
         if source.compression != "NONE" or source.encoding:

@@ -13,8 +13,8 @@ from opweave.runtime import pool
 from opweave.sql import columns, values
 from opweave.sql.columns import Batch, Column, Piece
 from opweave.sql.evaluation import like
-from opweave.sql.evaluation.analysis import Plan
-from opweave.sql.readers.blocks import Blocks, Source
+from opweave.sql.evaluation.analysis import QueryPlan
+from opweave.sql.readers.blocks import Blocks, ByteSource
 from opweave.sql.readers.csv_dialect import Dialect
 from opweave.sql.readers.csv_layout import Layout, find_layout
 from opweave.sql.readers.scanning.fields import Records, of_csv
@@ -30,7 +30,7 @@ _python_budget = 256 * 1024
 _MAX_CHOICES = 8
 
 
-def read(source: Source, settings: CsvInput, plan: Plan) -> Iterator[Piece]:
+def read(source: ByteSource, settings: CsvInput, plan: QueryPlan) -> Iterator[Piece]:
     if plan.expansion:
         raise SelectError("InvalidKeyPath", "CSV has no nesting, so FROM cannot have a path.")
     text = Blocks(source)
@@ -85,9 +85,11 @@ def _repays_the_scanner(block: bytearray, file_size: int) -> bool:
 
 
 class _Table:
-    def __init__(self, layout: Layout, header: list[str], plan: Plan, is_lenient: bool) -> None:
+    def __init__(
+        self, layout: Layout, header: list[str], plan: QueryPlan, is_lenient: bool
+    ) -> None:
         self._layout, self._header, self._needs = layout, header, plan.needs
-        self.places = {
+        self.positions = {
             steps: _place(steps, header, need.is_optional, is_lenient)
             for steps, need in plan.needs.items()
             if steps
@@ -106,7 +108,7 @@ class _Table:
             if self._layout.has_blank_end:
                 rows = [row if row[-1] else row[:-1] for row in rows]
             return [dict(zip(names, row, strict=False)) for row in rows]
-        if (index := self.places[steps]) == _NOWHERE:
+        if (index := self.positions[steps]) == _NOWHERE:
             return Literal(MISSING)
         return columns.pick(
             [row[index] if index < len(row) else MISSING for row in rows], steps[1:]
@@ -115,7 +117,7 @@ class _Table:
     def scanned_column(self, records: Records, steps: Steps) -> Column:
         if not steps:
             return self._whole_rows(records)
-        index = self.places[steps]
+        index = self.positions[steps]
         if len(steps) > 1 or index >= records.most:
             return Literal(MISSING)
         if index >= records.fewest:
@@ -173,7 +175,7 @@ class _Scanned(Batch):
         subject, *others = node.args
         if not isinstance(subject, Path) or len(subject.steps) != 1:
             return None
-        index, search = self._table.places[subject.steps], _search(node.name, others)
+        index, search = self._table.positions[subject.steps], _search(node.name, others)
         if search is None or index >= self._records.fewest:
             return None
         if (found := self._records.fields.search(index, *search)) is None:

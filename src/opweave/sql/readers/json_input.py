@@ -16,10 +16,10 @@ from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.sql import columns, values
 from opweave.sql.columns import Batch, Piece
-from opweave.sql.evaluation.analysis import Need, Plan
+from opweave.sql.evaluation.analysis import Need, QueryPlan
 from opweave.sql.evaluation.graphs import Kernel
 from opweave.sql.readers import blocks
-from opweave.sql.readers.blocks import Blocks, Source
+from opweave.sql.readers.blocks import Blocks, ByteSource
 from opweave.sql.readers.json_document import Document
 from opweave.sql.readers.json_values import decode_value, skip_space
 from opweave.sql.readers.scanning.fields import Fields, of_json
@@ -39,7 +39,7 @@ _PADDED_BYTES = MAX_RECORD_BYTES + 1 + _PADDING
 _Columns = tuple[int, list[pa.Array]]
 
 
-def read(source: Source, settings: JsonInput, plan: Plan) -> Iterator[Piece]:
+def read(source: ByteSource, settings: JsonInput, plan: QueryPlan) -> Iterator[Piece]:
     text = Blocks(source)
     if settings.type == "DOCUMENT":
         return Document(text).pieces(plan.expansion)
@@ -55,14 +55,14 @@ def _lines(block: bytearray) -> Iterator[Any]:
             yield value
 
 
-def _parse_lines(block: bytearray, plan: Plan, is_large: bool) -> Batch:
+def _parse_lines(block: bytearray, plan: QueryPlan, is_large: bool) -> Batch:
     if not plan.expansion and (batch := _in_columns(block, plan, is_large)):
         return batch
     rows = (row for value in _lines(block) for row in values.expand(value, plan.expansion))
     return Batch.of_rows(*columns.until_fault(rows))
 
 
-def _in_columns(block: bytearray, plan: Plan, is_large: bool) -> Batch | None:
+def _in_columns(block: bytearray, plan: QueryPlan, is_large: bool) -> Batch | None:
     keys = {steps[0]: need for steps, need in plan.needs.items() if len(steps) == 1}
     if len(keys) < len(plan.needs) or block.startswith(codecs.BOM_UTF8):
         return None

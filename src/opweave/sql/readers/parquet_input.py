@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 from opweave.errors import suggest
 from opweave.sql import columns, values
 from opweave.sql.columns import Batch, Piece
-from opweave.sql.evaluation.analysis import Need, Plan
+from opweave.sql.evaluation.analysis import Need, QueryPlan
 from opweave.sql.readers import parquet_pages
-from opweave.sql.readers.blocks import Source
+from opweave.sql.readers.blocks import ByteSource
 from opweave.sql.request import SelectError
 from opweave.sql.syntax import Key, Literal
 
@@ -33,7 +33,7 @@ def _explained() -> Iterator[None]:
         raise SelectError("ParquetParsingError", message) from None
 
 
-def read(source: Source, plan: Plan) -> Iterator[Piece]:
+def read(source: ByteSource, plan: QueryPlan) -> Iterator[Piece]:
     with _explained():
         return _File(source, plan).pieces()
 
@@ -61,7 +61,7 @@ class _Cursor:
 
 
 class _File:
-    def __init__(self, source: Source, plan: Plan) -> None:
+    def __init__(self, source: ByteSource, plan: QueryPlan) -> None:
         self._source, self._plan = source, plan
         self._lock = threading.Lock()
         reader = pq.ParquetFile(self._file())

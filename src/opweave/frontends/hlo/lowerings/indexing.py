@@ -106,7 +106,7 @@ def _starts(
 
 
 def _rows(starts: Mapping[int, Tensor], sizes: Sequence[Dim], shape: Shape, batch: Shape) -> Tensor:
-    """Return [*batch, *window] places in the axes of `starts`, taken together as one axis."""
+    """Return [*batch, *window] indices in the axes of `starts`, taken together as one axis."""
     rows, window = ops.zeros((), dtype=dtypes.int64), [sizes[axis] for axis in starts]
     for index, (axis, start) in enumerate(starts.items()):
         indices = ops.reshape(start, (*start.type.shape, *[1] * len(window)))

@@ -122,7 +122,7 @@ def _warped(
     fill_value: float,
     interpolation: str,
 ) -> Tensor:
-    """Read each pixel from `matrix @ place + shift`, with places (x, y) taken from the centre."""
+    """Read each pixel from `matrix @ point + shift`, with points (x, y) taken from the centre."""
     batch, rows, columns = x.type.shape[:3]
     centre = [ops.astype(ops.from_dims(size - 1), dtypes.float32) / 2 for size in (columns, rows)]
     terms = []

@@ -194,8 +194,8 @@ def argsort(x: Tensor, axis: int | None = -1) -> Tensor:
 def top_k(
     x: Tensor, k: Any = 1, sorted: bool = True, is_stable: bool = True, index_type: str = "int32"
 ) -> list[Tensor]:
-    values, places = tensorflow_op("TopKV2", x, ops.asarray(k, dtype=dtypes.int32))
-    return [values, _cast(places, index_type)]
+    values, indices = tensorflow_op("TopKV2", x, ops.asarray(k, dtype=dtypes.int32))
+    return [values, _cast(indices, index_type)]
 
 
 @op("Take")

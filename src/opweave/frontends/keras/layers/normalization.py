@@ -17,7 +17,7 @@ _RENORM = ("moving_stddev", "renorm_mean", "renorm_stddev")
 
 
 def spread(values: Tensor, x: Tensor, axes: Sequence[int]) -> Tensor:
-    """Shape values, one for each place of these axes of x, so that they broadcast to x."""
+    """Shape values, one for each index of these axes of x, so that they broadcast to x."""
     shape = [size if axis in axes else 1 for axis, size in enumerate(x.type.shape)]
     return ops.astype(ops.reshape(values, shape[min(axes, default=x.ndim) :]), x.dtype)
 

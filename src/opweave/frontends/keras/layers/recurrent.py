@@ -87,7 +87,7 @@ def rnn(
         assert entry is not None
         cell = entry.function(ops.astype(x, each.dtype or x.dtype), call=inner, **inner.options())
         dtype, shapes = cell.inputs.dtype, cell.state_shapes
-        names = [f"state_{len(states) + place}" for place in range(len(shapes))]
+        names = [f"state_{len(states) + index}" for index in range(len(shapes))]
         kept = [_state(call, *pair, dtype) for pair in zip(names, shapes, strict=True) if stateful]
         if given:
             first = [ops.astype(ops.asarray(s), dtype) for s in given[len(states) :][: len(shapes)]]

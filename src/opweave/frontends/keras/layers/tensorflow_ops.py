@@ -186,8 +186,8 @@ def tensorflow_op_layer(inputs: Any, *, node_def: Any, constants: Any = None) ->
     if node.op not in REGISTRY or schema is None or REGISTRY[node.op].takes_scope:
         raise UnsupportedError(f"The op {node.op!r} is not supported in a Keras model.")
     values = leaves(inputs)
-    for place in sorted(constants or {}, key=int):
-        values.insert(int(place), constants[place])
+    for index in sorted(constants or {}, key=int):
+        values.insert(int(index), constants[index])
     types = [
         node.attrs.get(each.type) if isinstance(each.type, str) else each.type
         for each in schema.inputs

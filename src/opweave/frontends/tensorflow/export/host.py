@@ -22,7 +22,7 @@ def _verbatim(emit: Emitter, node: Any, *operands: Output) -> list[Output]:
     groups = zip(schema.inputs, schema.grouped(operands, kept.attrs), strict=True)
     inputs = [group if each.is_list else group[0] for each, group in groups]
     outputs = outputs_of(emit.op.add(kept.op, *inputs, **kept.attrs))
-    return [outputs[index] for index in kept.places]
+    return [outputs[index] for index in kept.indices]
 
 
 @emits(Host)
@@ -95,7 +95,7 @@ def _search(emit: Emitter, node: Any, ascending: Output, values: Output, *, side
     return emit.op("Reshape", indices, emit.sizes(node.inputs[1].type.shape))
 
 
-def _true_places(emit: Emitter, node: Any, mask: Output) -> Output:
+def _true_indices(emit: Emitter, node: Any, mask: Output) -> Output:
     return emit.op("Transpose", emit.op("Where", mask), [1, 0])
 
 
@@ -137,5 +137,5 @@ _BY_FUNCTION: dict[str, Rule] = {
     "operations.philox.categorical": _categorical,
     "namespace.ordering.argsort": _argsort,
     "namespace.ordering.searchsorted": _search,
-    "namespace.indexing.true_places": _true_places,
+    "namespace.indexing.true_indices": _true_indices,
 }

@@ -9,11 +9,11 @@ from opweave.core.variable import Variable, current_array
 from opweave.dtypes import Array
 from opweave.errors import UnsupportedError
 from opweave.formats import protos
+from opweave.formats.checkpoint_entries import OBJECT_GRAPH_KEY, CheckpointEntry
 from opweave.formats.files import parse_binary
-from opweave.formats.places import OBJECT_GRAPH_KEY, Place
 from opweave.frontends.tensorflow.export.cutting import Cut
 from opweave.frontends.tensorflow.export.encoding import SERVING_DEFAULT
-from opweave.frontends.tensorflow.export.restoring import Restored, restored_places
+from opweave.frontends.tensorflow.export.restoring import Restored, restored_entries
 from opweave.frontends.tensorflow.host.tables import Content
 from opweave.frontends.tensorflow.loader import Origin
 from opweave.frontends.tensorflow.lowerings.restoring import part_index
@@ -27,8 +27,8 @@ def updated_model(
     """Return the SavedModel message and its checkpoint, given the resources then and now."""
     saved = origin.source.saved
     assert saved is not None
-    others = {key: Restored([location], ()) for key, location in origin.places.items()}
-    locations = restored_places(saved) | others
+    others = {key: Restored([location], ()) for key, location in origin.entries.items()}
+    locations = restored_entries(saved) | others
     tensors = _checkpoint(origin, _current_values(locations, loaded, current))
     model = protos.SavedModel()
     model.CopyFrom(saved.message)
@@ -68,7 +68,7 @@ def _current_values(
     locations: Mapping[Hashable, Restored],
     loaded: Mapping[Any, Any],
     current: Mapping[Hashable, Any],
-) -> dict[Place, Array]:
+) -> dict[CheckpointEntry, Array]:
     """Return the values of the model's variables and tables, by their checkpoint entries."""
     values = {}
     for key, variable in current.items():
@@ -76,7 +76,7 @@ def _current_values(
             continue
         array = current_array(variable)
         if key in locations and isinstance(variable, GraphVariable):
-            values[locations[key].places[0]] = array
+            values[locations[key].entries[0]] = array
         elif key in locations and isinstance(array.item(), Content):
             values |= _table_entries(array.item(), *locations[key])
         elif array is not current_array(loaded[key]) and not np.array_equal(
@@ -90,13 +90,13 @@ def _current_values(
 
 
 def _table_entries(
-    content: Content, locations: Sequence[Place], value_shape: Any
-) -> dict[Place, Array]:
+    content: Content, locations: Sequence[CheckpointEntry], value_shape: Any
+) -> dict[CheckpointEntry, Array]:
     values = content.values.reshape(len(content.keys), *value_shape)
     return dict(zip(locations, (content.keys.ravel(), values), strict=True))
 
 
-def _checkpoint(origin: Origin, values: Mapping[Place, Array]) -> dict[str, Array]:
+def _checkpoint(origin: Origin, values: Mapping[CheckpointEntry, Array]) -> dict[str, Array]:
     leftovers = origin.leftovers
     assert leftovers is not None
     tensors: dict[str, Array] = {}

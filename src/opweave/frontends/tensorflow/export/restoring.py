@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from opweave.formats.checkpoint_entries import CheckpointEntry
 from opweave.formats.graph import Endpoint, Function, Node, Shape, parse_endpoint
-from opweave.formats.places import Place
 from opweave.formats.saved_model import SavedModel
 from opweave.frontends.graph.interpreter import find_function, schedule
 from opweave.frontends.tensorflow.lowerings import tables
@@ -14,13 +14,13 @@ _TABLES = ("MutableHashTable", "AnonymousMutableHashTable")
 
 
 class Restored(NamedTuple):
-    """A variable's one place, or those of a table's keys and of its values of `value_shape`."""
+    """A variable's one entry, or those of a table's keys and of its values of `value_shape`."""
 
-    places: Sequence[Place]
+    entries: Sequence[CheckpointEntry]
     value_shape: Shape
 
 
-def restored_places(saved: SavedModel) -> dict[Hashable, Restored]:
+def restored_entries(saved: SavedModel) -> dict[Hashable, Restored]:
     """Return where each resource comes from, by its key among the model's resources."""
     locations: dict[Hashable, Restored] = {}
 
@@ -37,7 +37,9 @@ def restored_places(saved: SavedModel) -> dict[Hashable, Restored]:
             inputs = list(map(value_of, node.inputs))
             if node.op in INITIALISING_OPS or node.op.startswith("LookupTableImport"):
                 target, *sources = inputs
-                if isinstance(target, Node) and all(isinstance(x, Place) for x in sources):
+                if isinstance(target, Node) and all(
+                    isinstance(x, CheckpointEntry) for x in sources
+                ):
                     locations[_key(target)] = Restored(sources, target.attrs.get("value_shape", ()))
             elif node.op.endswith("PartitionedCall"):
                 callee = find_function(saved.graph.functions, node.attrs["f"])
@@ -69,5 +71,5 @@ def _outputs(node: Node, inputs: Sequence[Any]) -> Sequence[Any]:
         return [node.attrs["value"]]
     if node.op == "RestoreV2" and inputs[1] is not None and inputs[2] is not None:
         pairs = zip(inputs[1].flat, inputs[2].flat, strict=False)
-        return [Place(key.decode(errors="surrogateescape"), part) for key, part in pairs]
+        return [CheckpointEntry(key.decode(errors="surrogateescape"), part) for key, part in pairs]
     return inputs if node.op in ("Identity", "IdentityN") else ()

@@ -29,7 +29,7 @@ class Verbatim(Primitive):
     op: str
     attrs: Mapping[str, Any]
     results: tuple[Result, ...]
-    places: tuple[int, ...]  # Which of the op's outputs each result is.
+    indices: tuple[int, ...]  # Which of the op's outputs each result is.
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__

@@ -4,12 +4,12 @@ import numpy as np
 
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError, ShapeError
-from opweave.frontends.tensorflow.host.rows import counts_of, places_of
+from opweave.frontends.tensorflow.host.row_splits import coordinates_of, counts_of
 from opweave.frontends.tensorflow.host.sparse import check_inside, groups_of
 
 
 def row_of_each(splits: Array, *, total: int) -> Array:
-    return places_of(counts_of(splits, total))[0]
+    return coordinates_of(counts_of(splits, total))[0]
 
 
 def bincount(

@@ -7,9 +7,9 @@ import numpy as np
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
 from opweave.frontends.tensorflow.host import hashes
-from opweave.frontends.tensorflow.host.rows import (
+from opweave.frontends.tensorflow.host.row_splits import (
+    coordinates_of,
     indices_of,
-    places_of,
     splits_of,
 )
 from opweave.frontends.tensorflow.host.strings import objects
@@ -21,7 +21,7 @@ def choose(counts: Array) -> tuple[Array, Array]:
     if counts.prod(axis=0, dtype=float).sum() > MAX_CROSSES:
         raise OpweaveError(f"There are more than {MAX_CROSSES} crosses.")
     totals = counts.prod(axis=0)
-    rows, rest = places_of(totals)
+    rows, rest = coordinates_of(totals)
     choices = np.empty((len(counts), len(rows)), np.int64)
     for column in reversed(range(len(counts))):
         rest, choices[column] = np.divmod(rest, counts[column][rows])

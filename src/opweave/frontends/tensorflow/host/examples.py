@@ -20,7 +20,12 @@ from google.protobuf.message import DecodeError
 from opweave import dtypes
 from opweave.dtypes import Array, DType
 from opweave.errors import OpweaveError
-from opweave.frontends.tensorflow.host.rows import indices_of, padded, places_of, splits_of
+from opweave.frontends.tensorflow.host.row_splits import (
+    coordinates_of,
+    indices_of,
+    padded,
+    splits_of,
+)
 from opweave.frontends.tensorflow.host.strings import objects, shown
 from opweave.runtime.routines import Routines
 
@@ -207,7 +212,7 @@ def sparse_list(
     cells: Array, *, key: bytes, dtype: DType, routines: Routines | None = None
 ) -> tuple[Array, ...]:
     values, counts, steps, _ = _steps(cells, key, dtype, routines)
-    step, index = places_of(counts)
+    step, index = coordinates_of(counts)
     shape = np.array([len(cells), steps.max(initial=0), counts.max(initial=0)])
     return np.column_stack([indices_of(steps)[step], index]), values, shape
 

@@ -17,7 +17,7 @@ MAX_PIXELS = 89_478_485
 _FORMATS = "JPEG", "PNG", "GIF", "BMP", "WEBP"
 _ANIMATED = "GIF", "WEBP"
 _JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
-_PNG_DEPTH, _PNG_COLOR_TYPE, _BMP_DEPTH = 24, 25, 28  # Places in the files' headers.
+_PNG_DEPTH, _PNG_COLOR_TYPE, _BMP_DEPTH = 24, 25, 28  # Offsets in the files' headers.
 _PNG_CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 

@@ -10,11 +10,11 @@ import numpy as np
 from opweave import dtypes
 from opweave.dtypes import Array, DType
 from opweave.errors import OpweaveError, ShapeError
-from opweave.frontends.tensorflow.host.rows import (
+from opweave.frontends.tensorflow.host.row_splits import (
+    coordinates_of,
     count_rows,
     counts_of,
     is_sorted,
-    places_of,
     splits_of,
 )
 from opweave.frontends.tensorflow.host.strings import objects
@@ -29,7 +29,7 @@ def _coordinates(nested_counts: Sequence[Array]) -> list[Array]:
     """Return, for each axis, where each value lies along it."""
     axes = [np.arange(len(nested_counts[0]))]
     for counts in nested_counts:
-        rows, positions = places_of(counts)
+        rows, positions = coordinates_of(counts)
         axes = [*(axis[rows] for axis in axes), positions]
     return axes
 
@@ -68,7 +68,7 @@ def gather_rows(indices: Array, *splits: Array, total: int) -> tuple[Array, ...]
     taken, gathered = indices.ravel(), []
     count_rows(taken, len(splits[0]) - 1)  # Refuses a row that is not there.
     for starts, counts in zip(splits, _nested_counts(splits, total), strict=True):
-        rows, positions = places_of(counts[taken])
+        rows, positions = coordinates_of(counts[taken])
         gathered.append(splits_of(counts[taken]))
         taken = starts[taken][rows] + positions
     return *gathered, taken
@@ -85,7 +85,7 @@ def ranges(starts: Array, limits: Array, deltas: Array) -> tuple[Array, Array]:
     if not counts.sum(dtype=float) < 2**40:
         raise OpweaveError("The ranges are too long; the limit is 2**40 elements.")
     splits, counts = splits_of(counts.astype(np.int64)), counts.astype(np.int64)
-    rows, positions = places_of(counts)
+    rows, positions = coordinates_of(counts)
     if starts.dtype.kind == "i":
         return splits, (starts[rows] + positions * deltas[rows]).astype(starts.dtype)
     # TensorFlow adds the step again and again, which rounds otherwise than a product.

@@ -6,7 +6,7 @@ import numpy as np
 
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError, ShapeError
-from opweave.frontends.tensorflow.host.rows import places_of
+from opweave.frontends.tensorflow.host.row_splits import coordinates_of
 from opweave.frontends.tensorflow.host.sparse import check_inside, groups_of
 
 OPERATIONS = {
@@ -44,5 +44,5 @@ def set_operation(*parts: Array, operation: str, validate: bool) -> tuple[Array,
     entries = entries[OPERATIONS[operation](*is_in)]
     found = members[entries[:, -1]]
     counts = np.bincount(groups_of(entries[:, :-1])[1])
-    entries[:, -1] = places_of(counts)[1]
+    entries[:, -1] = coordinates_of(counts)[1]
     return entries, found, np.append(shapes[0][:-1], counts.max(initial=0))

@@ -6,7 +6,7 @@ import numpy as np
 
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError, ShapeError
-from opweave.frontends.tensorflow.host.rows import count_rows, is_sorted
+from opweave.frontends.tensorflow.host.row_splits import count_rows, is_sorted
 from opweave.runtime.routines import Routines
 
 
@@ -52,9 +52,9 @@ def fill_empty_rows(
     indices = np.concatenate([indices, added])
     values = np.concatenate([values, default.repeat(len(missing))])
     order = indices[:, 0].argsort(kind="stable")
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    return indices.take(order, axis=0), values.take(order), is_empty, places[: len(rows)]
+    destinations = np.empty_like(order)
+    destinations[order] = np.arange(len(order))
+    return indices.take(order, axis=0), values.take(order), is_empty, destinations[: len(rows)]
 
 
 def sparse_reshape(indices: Array, shape: Array, new_shape: Array) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from opweave import dtypes
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
 from opweave.frontends.tensorflow.host import hashes
-from opweave.frontends.tensorflow.host.rows import count_rows, splits_of
+from opweave.frontends.tensorflow.host.row_splits import count_rows, splits_of
 from opweave.frontends.tensorflow.host.strings import each, lengths, objects, shown
 from opweave.runtime.routines import Routines
 

@@ -48,7 +48,7 @@ def vocabulary(x: Array) -> tuple[Array, Array]:
 def distinct(keys: Array) -> tuple[Array, Array]:
     """Return `indices` and `codes` such that `keys[indices][codes]` is `keys`, which are uint64.
 
-    Few keys occur twice in `keys[places]`: those that lose their slot in a hash table.
+    Few keys occur twice in `keys[indices]`: those that lose their slot in a hash table.
     """
     everywhere = np.arange(len(keys))
     if len(keys) < _MIN_DEDUPLICATED:

@@ -5,7 +5,12 @@ from itertools import chain, pairwise
 import numpy as np
 
 from opweave.dtypes import Array
-from opweave.frontends.tensorflow.host.rows import counts_of, indices_of, places_of, splits_of
+from opweave.frontends.tensorflow.host.row_splits import (
+    coordinates_of,
+    counts_of,
+    indices_of,
+    splits_of,
+)
 from opweave.frontends.tensorflow.host.strings import distinct, lengths, objects, vocabulary
 
 _SINGLE_BYTES = objects(bytes([byte]) for byte in range(256))
@@ -65,7 +70,7 @@ def ngrams(
     for width in widths:
         pad = width - 1 if pad_width < 0 else min(pad_width, width - 1)
         counts = np.maximum(sizes + (2 * pad - width + 1), 0)
-        rows, positions = places_of(counts)
+        rows, positions = coordinates_of(counts)
         starts = splits_of(sizes + 2 * pad).take(rows) + positions
         padded = _pad_rows(codes, sizes, pad, len(words) - 2)
         runs.append((counts, _join_windows(words, padded, starts, width, separator)))
@@ -104,7 +109,7 @@ def _pad_rows(codes: Array, sizes: Array, pad: int, left_code: int) -> Array:
     """Put `pad` codes before each row, and as many of the next code after it."""
     if not pad:
         return codes
-    rows, positions = places_of(sizes + 2 * pad)
+    rows, positions = coordinates_of(sizes + 2 * pad)
     padded = np.where(positions < pad, left_code, left_code + 1)
     padded[(positions >= pad) & (positions < sizes[rows] + pad)] = codes
     return padded

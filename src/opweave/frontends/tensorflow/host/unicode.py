@@ -7,7 +7,7 @@ import numpy as np
 
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
-from opweave.frontends.tensorflow.host.rows import counts_of, places_of, splits_of
+from opweave.frontends.tensorflow.host.row_splits import coordinates_of, counts_of, splits_of
 from opweave.frontends.tensorflow.host.strings import lengths, objects, shown
 
 # For each encoding, the bytes in a unit and the code points from which a further unit is needed.
@@ -49,7 +49,7 @@ def decode(x: Array, *, encoding: str, policy: Policy) -> tuple[Array, Array, Ar
     texts = [data.decode(encoding, MARK) for data in x.flat]
     codes = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.int32)
     counts = lengths(texts)
-    rows, splits = places_of(counts)[0], splits_of(counts)
+    rows, splits = coordinates_of(counts)[0], splits_of(counts)
     is_bad = _is_surrogate(codes)
     if policy.errors == "strict" and is_bad.any():
         row = rows[is_bad.argmax()]

@@ -11,7 +11,7 @@ from opweave.errors import FormatError, OpweaveError
 from opweave.formats.graph import ElementType, Function, FunctionRef, Handle, Shape
 from opweave.frontends.graph.interpreter import Scope
 from opweave.frontends.graph.registry import lowers
-from opweave.frontends.tensorflow.loop_variables import carried_places
+from opweave.frontends.tensorflow.loop_variables import carried_indices
 from opweave.frontends.tensorflow.packing import Optional, Packing, packed_loop
 from opweave.frontends.tensorflow.tensor_list import TensorList
 from opweave.operations.control import Values
@@ -68,7 +68,7 @@ def while_(input: list[object], *, cond: Callee, body: Callee, scope: Scope) -> 
         test.results
     ) != 1:
         raise FormatError(f"The condition and the body do not fit a loop of {len(input)} values.")
-    indices = carried_places(test, step, range(len(input)) if scope.used is None else scope.used)
+    indices = carried_indices(test, step, range(len(input)) if scope.used is None else scope.used)
     # With lists last, reads of a list come before the write that may then reuse its memory.
     indices.sort(key=lambda index: isinstance(input[index], TensorList))
 

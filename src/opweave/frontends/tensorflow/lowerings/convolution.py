@@ -203,7 +203,7 @@ def dilation2d_backprop_input(
 ) -> Tensor:
     sliding = _sliding(Layout(), strides, padding, rates)
     taps = ops.argmax(_dilation_sums(input, filter, sliding), -2)
-    positions = ops.tap_places(taps, input.type.shape, filter.type.shape[:2], *sliding)
+    positions = ops.tap_indices(taps, input.type.shape, filter.type.shape[:2], *sliding)
     return ops.sum_at(out_backprop, positions, input.type.shape)
 
 

@@ -13,7 +13,7 @@ from opweave.errors import OpweaveError, ShapeError
 from opweave.frontends.graph.registry import Static, lowers
 from opweave.frontends.tensorflow.host import crosses as host
 from opweave.frontends.tensorflow.host import hashes
-from opweave.frontends.tensorflow.host.rows import (
+from opweave.frontends.tensorflow.host.row_splits import (
     count_rows,
     counts_of,
     splits_of,

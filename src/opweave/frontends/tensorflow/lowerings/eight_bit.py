@@ -300,7 +300,7 @@ def quantized_resize_bilinear(
     x = ops.astype(Layout().enter(images), dtypes.int64)
 
     def neighbours(x: Tensor, axis: int, count: Dim) -> tuple[Tensor, Tensor, Tensor]:
-        coordinates = _source_places(x.type.shape[axis], count, **grid)
+        coordinates = _source_coordinates(x.type.shape[axis], count, **grid)
         before, after = (
             ops.gather(x, ops.astype(end(coordinates), dtypes.int64), axis, clamp=True)
             for end in (ops.floor, ops.ceil)
@@ -316,7 +316,9 @@ def quantized_resize_bilinear(
     return quantized(levels, min, max)
 
 
-def _source_places(size: Dim, count: Dim, align_corners: bool, half_pixel_centers: bool) -> Tensor:
+def _source_coordinates(
+    size: Dim, count: Dim, align_corners: bool, half_pixel_centers: bool
+) -> Tensor:
     old, new = (q.narrow(ops.from_dims(n)) for n in (size, count))
     scale = ops.where(new > 1, (old - 1) / (new - 1), old) if align_corners else old / new
     coordinates = ops.iota(count, dtypes.float32)

@@ -13,7 +13,7 @@ from opweave.frontends.tensorflow.lowerings.diagonals import matrix_diag, matrix
 from opweave.ir import dims
 from opweave.ir.dims import Dim
 
-# A letter, or for an axis under an ellipsis, its negative place from the end of the ellipsis.
+# A letter, or for an axis under an ellipsis, its negative index from the end of the ellipsis.
 Label: TypeAlias = str | int
 Labels: TypeAlias = list[Label]
 

@@ -10,10 +10,10 @@ from opweave.frontends.tensorflow.layout import Ints, Layout, Window
 from opweave.ir import dims
 
 
-def _places_of_maxima(x: Tensor, window: Window) -> Tensor:
+def _indices_of_maxima(x: Tensor, window: Window) -> Tensor:
     """Return the flat index in x of the first greatest cell of each window."""
     cells = ops.patches(x, *window, fill=dtypes.extremes(x.dtype)[0])
-    return ops.tap_places(ops.argmax(cells, -2), x.type.shape, *window)
+    return ops.tap_indices(ops.argmax(cells, -2), x.type.shape, *window)
 
 
 def _max_over_channels(x: Tensor, depth: int) -> Tensor:
@@ -35,14 +35,14 @@ def _max_pool(
 
 def _max_pool_grad(input: Tensor, grad: Tensor, layout: Layout, window: Window) -> Tensor:
     x = layout.enter(input)
-    return layout.leave(ops.sum_at(layout.enter(grad), _places_of_maxima(x, window), x.type.shape))
+    return layout.leave(ops.sum_at(layout.enter(grad), _indices_of_maxima(x, window), x.type.shape))
 
 
 def _max_pool_grad_grad(input: Tensor, grad: Tensor, layout: Layout, window: Window) -> Tensor:
     grad = ops.conform(grad, input.type.shape, "{} does not fit {}.", grad.type, input.type)
     flat = ops.reshape(layout.enter(grad), [grad.type.size])
     return layout.leave(
-        ops.gather(flat, _places_of_maxima(layout.enter(input), window), clamp=True)
+        ops.gather(flat, _indices_of_maxima(layout.enter(input), window), clamp=True)
     )
 
 
@@ -172,7 +172,7 @@ def max_pool_with_argmax(
     include_batch_in_index: bool = False,
 ) -> tuple[Tensor, Tensor]:
     x = Layout().enter(input)
-    indices = _places_of_maxima(x, Layout().window(ksize, strides, padding))
+    indices = _indices_of_maxima(x, Layout().window(ksize, strides, padding))
     maxima = ops.gather(ops.reshape(x, [x.type.size]), indices, clamp=True)
     indices = indices if include_batch_in_index else indices - _image_starts(x)
     return maxima, ops.astype(indices, Targmax)

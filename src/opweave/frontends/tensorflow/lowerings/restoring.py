@@ -9,8 +9,8 @@ import numpy as np
 from opweave.core.tensor import Tensor
 from opweave.dtypes import Array
 from opweave.errors import FormatError, UnsupportedError
+from opweave.formats.checkpoint_entries import Tensors
 from opweave.formats.graph import ElementType
-from opweave.formats.places import Tensors
 from opweave.frontends.graph.interpreter import Scope
 from opweave.frontends.graph.registry import Static, lowers
 

@@ -17,7 +17,7 @@ from opweave.frontends.tensorflow.sparse import (
     OUTPUTS,
     Sparse,
     expect_type,
-    flat_places,
+    flat_indices,
     known_sizes,
     sparse,
     with_known,
@@ -47,7 +47,7 @@ def sparse_to_dense(
         indices = ops.reshape(indices, [indices.type.size, 1])
     count = indices.type.shape[0]
     message = "The indices {} do not fit the shape {}.", sparse_indices.type, shape
-    positions = flat_places(ops.conform(indices, (count, len(shape)), *message), shape)
+    positions = flat_indices(ops.conform(indices, (count, len(shape)), *message), shape)
     if validate_indices:
         numbers = ops.iota(count)
         before = ops.gather(positions, numbers - 1, clamp=True)

@@ -13,7 +13,7 @@ from opweave.frontends.graph.registry import Static, lowers
 from opweave.frontends.tensorflow.host import sparse as host
 from opweave.frontends.tensorflow.host.sparse import groups_of
 from opweave.frontends.tensorflow.lowerings.sparse import sparse_reorder
-from opweave.frontends.tensorflow.sparse import OUTPUTS, Sparse, flat_places, sparse
+from opweave.frontends.tensorflow.sparse import OUTPUTS, Sparse, flat_indices, sparse
 from opweave.frontends.tensorflow.strings import scalar
 from opweave.ir import dims
 from opweave.ir.dims import Dim
@@ -104,7 +104,7 @@ def sparse_tensor_dense_add(
     a = sparse(a_indices, a_values, a_shape)
     _expect_shape(a, ops.shape_of(b))
     sums = ops.scatter(
-        ops.reshape(b, [b.type.size]), flat_places(a.indices, b.type.shape), a.values, "add"
+        ops.reshape(b, [b.type.size]), flat_indices(a.indices, b.type.shape), a.values, "add"
     )
     return ops.reshape(sums, b.type.shape)
 
@@ -146,7 +146,7 @@ def _register_cwise(kind: str, function: Callable[[Tensor, Tensor], Tensor]) -> 
         sizes, wanted = ops.shape_of(dense), x.shape[skipped:]
         message = "The dense size {} does not broadcast to the sparse size {}."
         ops.check((sizes == 1) | (sizes == wanted), message, sizes, wanted)
-        indices = flat_places(ops.where(sizes == 1, 0, x.indices[:, skipped:]), dense.type.shape)
+        indices = flat_indices(ops.where(sizes == 1, 0, x.indices[:, skipped:]), dense.type.shape)
         return function(
             x.values, ops.gather(ops.reshape(dense, [dense.type.size]), indices, clamp=True)
         )
@@ -190,7 +190,7 @@ def _register_reductions(kind: str, combine: Combiner) -> None:
         x = to_sparse(input_indices, input_values, input_shape, reduction_axes, keep_dims=keep_dims)
         shape = ops.as_shape(ops.to_dims(x.shape))
         dense = ops.zeros([dims.product(shape)], dtype=x.values.dtype)
-        return ops.reshape(ops.scatter(dense, flat_places(x.indices, shape), x.values), shape)
+        return ops.reshape(ops.scatter(dense, flat_indices(x.indices, shape), x.values), shape)
 
 
 _register_reductions("Sum", "add")

@@ -48,7 +48,7 @@ def string_format(
 ) -> Tensor:
     pieces = tuple(template.split(placeholder)) if placeholder else (template,)
     if len(pieces) != len(inputs) + 1:
-        raise OpweaveError(f"The template has {len(pieces) - 1} places for {len(inputs)} inputs.")
+        raise OpweaveError(f"The template has {len(pieces) - 1} slots for {len(inputs)} inputs.")
     return ops.host_call(host.format, inputs, [(dtypes.string, ())], pieces=pieces, ends=summarize)[
         0
     ]

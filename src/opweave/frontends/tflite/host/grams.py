@@ -29,9 +29,9 @@ def skip_grams(x: Array, *, size: int, skips: int, shorter: bool) -> Array:
         is_extended, gram = pending.pop()
         if not is_extended and len(gram) < size:
             following = range(gram[-1] + 1, min(gram[-1] + skips + 2, len(words)))
-            pending += [(True, gram), *((False, [*gram, place]) for place in reversed(following))]
+            pending += [(True, gram), *((False, [*gram, index]) for index in reversed(following))]
         elif shorter or len(gram) == size:
-            found.append(b" ".join(words[place] for place in gram))
+            found.append(b" ".join(words[index] for index in gram))
     raise OpweaveError(f"The sentence has over {MAX_SKIP_GRAMS:,} skip-grams.")
 
 

@@ -199,19 +199,19 @@ def top_k(x: Operand, k: Operand, *, operator: Operator) -> tuple[Tensor, Tensor
 def dynamic_update_slice(x: Operand, update: Operand, starts: Operand) -> Tensor:
     """Starts are moved so that the update fits."""
 
-    def place(whole: Tensor, part: Tensor, axis: int) -> Tensor:
+    def overwrite(whole: Tensor, part: Tensor, axis: int) -> Tensor:
         if axis == whole.ndim:
             return part
         size, room = part.type.shape[axis], whole.type.shape[axis] - part.type.shape[axis]
         if room == 0:
-            return place(whole, part, axis + 1)
+            return overwrite(whole, part, axis + 1)
         ops.require(room, "The update {} is larger than {}.", part.type, whole.type)
         rows = ops.clip(ops.as_indices(starts.tensor[axis]), 0, room) + ops.iota(size)
-        part = place(ops.gather(whole, rows, axis, clamp=True), part, axis + 1)
+        part = overwrite(ops.gather(whole, rows, axis, clamp=True), part, axis + 1)
         updated = ops.scatter(ops.moveaxis(whole, axis, 0), rows, ops.moveaxis(part, axis, 0))
         return ops.moveaxis(updated, 0, axis)
 
-    return place(x.tensor, update.tensor, 0)
+    return overwrite(x.tensor, update.tensor, 0)
 
 
 def _random(name: str, *inputs: Operand, out: Operand, scope: Scope, **seeds: int) -> Tensor:

@@ -16,9 +16,9 @@ def _by_row(values: Tensor, like: Tensor) -> Tensor:
 @lowers("HASHTABLE_LOOKUP")
 def hashtable_lookup(wanted: Operand, keys: Operand, values: Operand) -> list[Tensor]:
     """The keys are sorted. Returns the rows, with zeros for a miss, and which were found."""
-    places = tensorflow_op("LowerBound", keys.tensor[None], wanted.tensor[None])[0]
-    hits = ops.equal(ops.gather(keys.tensor, places, clamp=True), wanted.tensor)
-    rows = ops.gather(values.tensor, places, clamp=True)
+    indices = tensorflow_op("LowerBound", keys.tensor[None], wanted.tensor[None])[0]
+    hits = ops.equal(ops.gather(keys.tensor, indices, clamp=True), wanted.tensor)
+    rows = ops.gather(values.tensor, indices, clamp=True)
     found = ops.where(_by_row(hits, rows), rows, ops.zeros((), dtype=rows.dtype))
     return [found, ops.astype(hits, dtypes.uint8)]
 

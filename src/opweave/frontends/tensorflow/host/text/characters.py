@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opweave.dtypes import Array
-from opweave.frontends.tensorflow.host.rows import splits_of
+from opweave.frontends.tensorflow.host.row_splits import splits_of
 from opweave.frontends.tensorflow.host.strings import lengths, objects
 
 CODE_POINTS = 0x110000

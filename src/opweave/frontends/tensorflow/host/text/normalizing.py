@@ -9,7 +9,7 @@ import numpy as np
 
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
-from opweave.frontends.tensorflow.host.rows import counts_of, places_of, splits_of
+from opweave.frontends.tensorflow.host.row_splits import coordinates_of, counts_of, splits_of
 from opweave.frontends.tensorflow.host.strings import each, lengths, objects
 from opweave.frontends.tensorflow.host.text.characters import Batch, Classes, Memo, decode, encode
 from opweave.frontends.tensorflow.host.text.stored import Trie, root_table, trusting
@@ -171,7 +171,7 @@ def mapped_offsets(x: Array, model: Array) -> tuple[Array, Array]:
     mapping, batch = _stored_mapping(model.item()), Batch(x.tolist())
     sizes = mapping.sizes(batch.codes).astype(np.int64)
     sizes[batch.feeds] = 1
-    characters, within = places_of(sizes)
+    characters, within = coordinates_of(sizes)
     offsets = batch.offsets[characters] + within * (1 - mapping.changes(batch.codes))[characters]
     splits, offsets, _ = batch.locate(offsets, offsets)
     return offsets, splits

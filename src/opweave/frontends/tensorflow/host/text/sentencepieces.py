@@ -13,7 +13,7 @@ import numpy as np
 from opweave import config, dtypes
 from opweave.dtypes import Array, DType
 from opweave.errors import FormatError, OpweaveError
-from opweave.frontends.tensorflow.host.rows import counts_of, splits_of
+from opweave.frontends.tensorflow.host.row_splits import counts_of, splits_of
 from opweave.frontends.tensorflow.host.strings import lengths, objects
 
 # The library starts its threads anew in each call, which so many strings pay for.

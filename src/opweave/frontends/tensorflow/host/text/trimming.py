@@ -4,7 +4,7 @@ import numpy as np
 
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
-from opweave.frontends.tensorflow.host.rows import counts_of, places_of, splits_of
+from opweave.frontends.tensorflow.host.row_splits import coordinates_of, counts_of, splits_of
 
 
 def _shares(budget: int, sizes: Array) -> Array:
@@ -25,7 +25,8 @@ def round_robin(budget: Array, *parts: Array, trims: bool) -> tuple[Array, ...]:
         raise OpweaveError(f"The segments have different numbers of rows: {[*map(len, sizes)]}.")
     shares = _shares(max(int(budget), 0), np.array(sizes))
     masks = [
-        places_of(size)[1] < share.repeat(size) for size, share in zip(sizes, shares, strict=True)
+        coordinates_of(size)[1] < share.repeat(size)
+        for size, share in zip(sizes, shares, strict=True)
     ]
     if not trims:
         return tuple(masks)

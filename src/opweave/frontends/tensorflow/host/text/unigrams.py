@@ -8,7 +8,7 @@ import numpy as np
 
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
-from opweave.frontends.tensorflow.host.rows import counts_of, splits_of
+from opweave.frontends.tensorflow.host.row_splits import counts_of, splits_of
 from opweave.frontends.tensorflow.host.strings import lengths, objects
 from opweave.frontends.tensorflow.host.text.stored import Trie, root_table, trusting
 

@@ -13,7 +13,7 @@ from opweave.formats.saved_model import SavedModel, captured_objects, collected_
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
-class Place(NamedTuple):
+class CheckpointEntry(NamedTuple):
     """A checkpoint's key, and which part of its tensor is meant, as RestoreV2 spells that."""
 
     key: str
@@ -27,12 +27,12 @@ class Tensors(Protocol):
     def read(self, key: str) -> Array: ...
 
 
-def variable_places(saved: SavedModel, checkpoint: Tensors) -> dict[str, Place]:
+def variable_entries(saved: SavedModel, checkpoint: Tensors) -> dict[str, CheckpointEntry]:
     """Return the locations that the checkpoint has, by the name of each variable's node.
 
     TensorFlow 2 matches the model's objects with the checkpoint's. TensorFlow 1 goes by names.
     """
-    keys, locations = set(checkpoint.keys()), dict(_named_places(saved))
+    keys, locations = set(checkpoint.keys()), dict(_named_entries(saved))
     if OBJECT_GRAPH_KEY in keys:
         data = checkpoint.read(OBJECT_GRAPH_KEY)
         if data.shape or not isinstance(data.item(), bytes):
@@ -42,16 +42,16 @@ def variable_places(saved: SavedModel, checkpoint: Tensors) -> dict[str, Place]:
         for name, number in captured_objects(saved.meta, saved.graph):
             for attribute in stored[matches[number]].attributes if number in matches else ():
                 if attribute.name == "VARIABLE_VALUE":
-                    locations[name] = Place(attribute.checkpoint_key, b"")
+                    locations[name] = CheckpointEntry(attribute.checkpoint_key, b"")
     return {name: location for name, location in locations.items() if location.key in keys}
 
 
-def _named_places(saved: SavedModel) -> Iterator[tuple[str, Place]]:
+def _named_entries(saved: SavedModel) -> Iterator[tuple[str, CheckpointEntry]]:
     for variable in collected_variables(saved.meta, "variables"):
         name, part = parse_endpoint(variable.variable_name).node, variable.save_slice_info_def
         extents = ":".join(map("{},{}".format, part.var_offset, part.var_shape))
         text = " ".join([*map(str, part.full_shape), extents])
-        yield name, Place(part.full_name or name, text.encode())
+        yield name, CheckpointEntry(part.full_name or name, text.encode())
 
 
 def _matches(objects: Any, stored: Any) -> dict[int, int]:

@@ -24,7 +24,7 @@ def counts_of(splits: Array, total: int | None = None) -> Array:
     return counts
 
 
-def places_of(counts: Array) -> tuple[Array, Array]:
+def coordinates_of(counts: Array) -> tuple[Array, Array]:
     """Return the row of each value, and its position in that row."""
     rows = np.arange(len(counts)).repeat(counts)
     return rows, np.arange(len(rows)) - (counts.cumsum() - counts).repeat(counts)
@@ -32,7 +32,7 @@ def places_of(counts: Array) -> tuple[Array, Array]:
 
 def indices_of(counts: Array) -> Array:
     """Return the indices of a sparse matrix whose rows are filled from the left."""
-    rows, columns = (0, np.arange(counts[0])) if len(counts) == 1 else places_of(counts)
+    rows, columns = (0, np.arange(counts[0])) if len(counts) == 1 else coordinates_of(counts)
     indices = np.empty((len(columns), 2), np.int64)
     indices[:, 0], indices[:, 1] = rows, columns
     return indices

@@ -1,4 +1,4 @@
-"""The short path of eager calls: on floats of one type, NumPy's function is the whole answer."""
+"""The fast path of eager calls: on floats of one type, NumPy's function is the whole answer."""
 
 import functools
 from collections.abc import Callable
@@ -17,16 +17,16 @@ Function = Callable[..., Tensor]
 F = TypeVar("F", bound=Function)
 
 
-def unary_shortcut(ufunc: np.ufunc) -> Callable[[F], F]:
+def unary_fast_path(ufunc: np.ufunc) -> Callable[[F], F]:
     return lambda general: _in_place_of(general, _unary(ufunc, general))
 
 
-def binary_shortcut(ufunc: np.ufunc, *, integers: bool = False) -> Callable[[F], F]:
+def binary_fast_path(ufunc: np.ufunc, *, integers: bool = False) -> Callable[[F], F]:
     types = _FLOATS | _INTEGERS if integers else _FLOATS
     return lambda general: _in_place_of(general, _binary(ufunc, types, general))
 
 
-def reduction_shortcut(ufunc: np.ufunc, *, average: bool = False) -> Callable[[F], F]:
+def reduction_fast_path(ufunc: np.ufunc, *, average: bool = False) -> Callable[[F], F]:
     return lambda general: _in_place_of(general, _reduction(ufunc, average, general))
 
 
