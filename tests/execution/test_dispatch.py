@@ -7,9 +7,10 @@ import pytest
 
 from opweave import operations as ops
 from opweave.errors import NotStaticError, ShapeError
-from opweave.execution.dispatch import MAX_PROGRAMS, Dispatcher
+from opweave.execution.dispatch import Dispatcher
 from opweave.execution.interpreter import Interpreter
 from opweave.execution.options import Options
+from opweave.execution.shape_policy import MAX_PROGRAMS
 
 
 class Watched:

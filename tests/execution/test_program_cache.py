@@ -12,7 +12,7 @@ from frontends.graphs import node, placeholder, write
 
 import opweave as ow
 from opweave.execution import dispatch
-from opweave.models.definition import USER_SUPPLIED
+from opweave.models.supplied import USER_SUPPLIED
 
 RNG = np.random.default_rng(0)
 W = RNG.normal(size=(300, 250)).astype(np.float32)
@@ -55,6 +55,45 @@ def test_a_warm_load_traces_nothing_and_can_still_be_assigned(tmp_path, traces):
     check(ow.load(tmp_path / "m"), X @ W)
 
 
+@pytest.mark.parametrize("change", [lambda path: None, shutil.rmtree, lambda path: save(path, -W)])
+@pytest.mark.parametrize("use", ["shape", "assign", "trace", "pickle", "save"])
+def test_a_warm_load_parses_nothing_until_it_must(tmp_path, traces, change, use):
+    check(ow.load(save(tmp_path / "m")), X @ W)
+    model = ow.load(tmp_path / "m")
+    change(tmp_path / "m")
+    for _ in range(3):
+        check(model, X @ W)
+    assert (type(model.instance).__name__, len(traces)) == ("DeferredInstance", 1)
+    assert [spec.shape for spec in model.outputs.values()] == [(None, 250)]
+    if use == "shape":
+        check(model, X[:1] @ W, X[:1])
+        check(model, W.T[:5] @ W / 9, W.T[:5] / 9)
+        assert len(traces) == 2
+    elif use == "assign":
+        (weight,) = model.variables.values()
+        weight.assign(weight.numpy() * 2)
+        check(model, 2 * X @ W)
+    elif use == "trace":
+        check(ow.function(lambda x: model(x + 1)), (X + 1) @ W)
+    elif use == "pickle":
+        check(pickle.loads(pickle.dumps(model)), X @ W)
+    else:
+        ow.save(model, tmp_path / "again")
+        check(ow.load(tmp_path / "again", backend="numpy"), X @ W)
+
+
+def test_the_fast_path_of_a_warm_load_ends_with_an_assignment(tmp_path, traces):
+    check(ow.load(save(tmp_path / "m", W[:, :2])), X @ W[:, :2])
+    model = ow.load(tmp_path / "m")
+    for _ in range(4):
+        model(x=X)
+    with pytest.raises(ow.ShapeError, match="'x' must fit"):
+        ow.load(tmp_path / "m")(X.T)
+    (weight,) = model.variables.values()
+    weight.assign(W[:, 2:4])
+    np.testing.assert_allclose(*model(x=X).values(), X @ W[:, 2:4], atol=1e-4)
+
+
 def test_changed_files_options_and_weights_get_programs_of_their_own(tmp_path, traces):
     check(ow.load(save(tmp_path / "m")), X @ W)
     check(ow.load(save(tmp_path / "m", W[::-1])), X @ W[::-1])
@@ -81,10 +120,11 @@ def scaling(factor):
 def test_a_damaged_entry_is_ignored(tmp_path, traces):
     check(ow.load(save(tmp_path / "m")), X @ W)
     gc.collect()
-    largest = max((tmp_path / "cache").iterdir(), key=lambda path: path.stat().st_size)
-    with largest.open("r+b") as file:
-        file.seek(W.nbytes // 2)
-        file.write(bytes(64))
+    for entry in (tmp_path / "cache").iterdir():
+        if entry.stat().st_size > W.nbytes:
+            with entry.open("r+b") as file:
+                file.seek(W.nbytes // 2)
+                file.write(bytes(64))
     check(ow.load(tmp_path / "m"), X @ W)
     assert len(traces) == 2
 
@@ -121,9 +161,9 @@ def test_a_table_that_is_gathered_from_is_not_copied(tmp_path, traces):
     ow.save(lambda n: ow.take(table, n, axis=0), tmp_path / "m", ow.TensorSpec(ow.int32, [1]))
     for _ in "cold", "warm":
         model, ids = ow.load(tmp_path / "m"), np.int32([5])
+        (variable,) = model.variables.values()
         check(model, W[[5]], ids)
         linked = model.instance.dispatch.program_for([ids]).link()
-        (variable,) = model.variables.values()
         assert any(np.shares_memory(variable.numpy(), array) for array in linked.weights)
 
 

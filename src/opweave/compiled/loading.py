@@ -20,7 +20,7 @@ from opweave.execution.selector import Selector
 from opweave.formats.container import Container
 from opweave.models import arguments
 from opweave.models.model import Model
-from opweave.models.specs import Port, TensorSpec
+from opweave.models.specs import ports_from_data
 from opweave.runtime import machine
 
 
@@ -82,8 +82,8 @@ class CompiledInstance(Selector):
     ) -> None:
         super().__init__()
         self.file, self._interface, self._variants, self._state = file, interface, variants, state
-        self.inputs = {name: _port(*port) for name, port in interface["inputs"].items()}
-        self.outputs = {name: _port(*port) for name, port in interface["outputs"].items()}
+        self.inputs = ports_from_data(interface["inputs"])
+        self.outputs = ports_from_data(interface["outputs"])
         self.output_specs = {name: port.spec for name, port in self.outputs.items()}
         self.defaults, self.features = interface["defaults"], interface["features"]
         self.traits = tuple(interface["traits"])
@@ -151,10 +151,6 @@ def _unpickle(path: str, checksum: int, signature: str, state: list[Variable]) -
     if file.container.checksum != checksum:
         raise OpweaveError(f"'{path}' has changed since this model was pickled.")
     return file.model(signature, state).instance
-
-
-def _port(spec: Sequence[Any], *parts: Sequence[Any]) -> Port:
-    return Port(TensorSpec(*spec), tuple(TensorSpec(*part) for part in parts))
 
 
 def _name_of(path: Any) -> str:

@@ -25,7 +25,7 @@ from opweave.formats.atomic import replacing
 from opweave.formats.container_writer import ContainerWriter
 from opweave.models.instance import Instance
 from opweave.models.model import Model
-from opweave.models.specs import Port, TensorSpec
+from opweave.models.specs import Port, ports_to_data
 from opweave.primitives.host import Host
 from opweave.runtime import collector
 
@@ -141,8 +141,8 @@ def _interface(signature: Signature, state: list[Variable]) -> dict[str, Any]:
     specs, graph = instance.output_specs, signature.variants[0].tracing.graph
     return {
         "name": signature.name,
-        "inputs": {name: _port(port.spec, port) for name, port in instance.inputs.items()},
-        "outputs": {name: _port(specs[name], port) for name, port in instance.outputs.items()},
+        "inputs": ports_to_data(instance.inputs),
+        "outputs": ports_to_data({n: Port(specs[n], p.parts) for n, p in instance.outputs.items()}),
         "defaults": dict(instance.defaults),
         "features": dict(instance.features),
         "traits": list(instance.traits),
@@ -151,7 +151,3 @@ def _interface(signature: Signature, state: list[Variable]) -> dict[str, Any]:
         ),
         "variables": {name: indices[v] for name, v in instance.variables.items() if v in indices},
     }
-
-
-def _port(spec: TensorSpec, port: Port) -> list[Any]:
-    return [[s.dtype, s.shape, s.kind, s.scale, s.zero_point] for s in (spec, *port.parts)]

@@ -1,52 +1,32 @@
-"""The shape policy: which program serves a call, and when to compile another.
+"""Compiling a function for the calls that it gets."""
 
-The first shapes are compiled as constants. When an axis changes, the function is compiled once
-more with that axis as a symbol, and that program serves every later size.
-"""
-
-import itertools
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from opweave.core.device import HOST, Device, common_device
+from opweave.core.device import HOST, Device
 from opweave.core.tensor import Data, tensor_of
-from opweave.errors import NotStaticError, OpweaveError
+from opweave.errors import NotStaticError
 from opweave.execution import progress
 from opweave.execution.interpreter import Interpreter
-from opweave.execution.lock import Lock
+from opweave.execution.model_programs import ModelPrograms
 from opweave.execution.options import Options
 from opweave.execution.pattern import Arguments, Key, Pattern, describe
 from opweave.execution.program import Program
-from opweave.execution.program_cache import ProgramCache
-from opweave.execution.selector import Selector
+from opweave.execution.shape_policy import ShapePolicy, Variant
 from opweave.execution.stages import compile_program
 from opweave.execution.tracing import FlatFunction, Tracing, trace_function
 from opweave.execution.weights import spill_sources
-from opweave.ir import dims
-from opweave.ir.dims import Dim
 from opweave.ir.types import TensorType
 from opweave.runtime import collector
 
-# The oldest program is dropped beyond this many.
-MAX_PROGRAMS = 32
 # An integer input up to this size may be an axis, a permutation or the like.
 _MAX_CONSTANT_INPUT = 64
 
 
-@dataclass(frozen=True)
-class _Variant:
-    pattern: Pattern
-    device: Device
-    program: Program | Interpreter
-
-
-class Dispatcher(Selector):
-    """Compiles a function for the calls that it gets.
-
-    `validate` sees the arrays before each compilation.
+class Dispatcher(ShapePolicy):
+    """`validate` sees the arrays before each compilation.
     With `adaptive`, a function that cannot be traced on types alone is compiled for the values of
     its small integer inputs, and failing that is interpreted. A size that is None in the
     `declared` shapes is a symbol from the first call on. A call runs on the device of its arrays.
@@ -60,15 +40,11 @@ class Dispatcher(Selector):
         adaptive: bool = False,
         validate: Callable[[Sequence[Data]], None] = lambda arrays: None,
         declared: Sequence[Sequence[int | None] | None] = (),
-        cache: ProgramCache | None = None,
+        cache: ModelPrograms | None = None,
     ) -> None:
-        super().__init__()
-        self._function, self.options, self._declared = function, options, declared
-        self._adaptive, self._validate, self._cache = adaptive, validate, cache
-        self._variants: list[_Variant] = []
-        # For each combination of types and ranks, the sizes so far; None where they have changed.
-        self._seen: dict[Hashable, list[list[int | None]]] = {}
-        self._compile_lock = Lock()
+        super().__init__(options, declared)
+        self._function, self._adaptive = function, adaptive
+        self._validate, self._cache = validate, cache
 
     def prepare(self, types: Sequence[TensorType]) -> None:
         """Compile for these types now, and prepare the weights, so that no call waits."""
@@ -78,72 +54,12 @@ class Dispatcher(Selector):
                 assert isinstance(variant.program, Program)
                 variant.program.link()
 
-    def _choose(self, key: Key, arrays: Sequence[Data]) -> tuple[Pattern, Program | Interpreter]:
-        device = common_device([self.options.device, *[array.device for array in arrays]])
-        variant = self._find(key, arrays, device) or self._add(key, arrays, device)
-        return variant.pattern, variant.program
-
-    def _discard(self, program: Program | Interpreter) -> None:
-        with self._compile_lock:
-            self._variants = [each for each in self._variants if each.program is not program]
-
-    def _find(self, key: Key, arrays: Sequence[Data], device: Device) -> _Variant | None:
-        for variant in self._variants:
-            if variant.device == device and variant.pattern.accepts(key, arrays):
-                return variant
-        return None
-
-    def _add(self, key: Key, arrays: Sequence[Data], device: Device) -> _Variant:
+    def _add(self, key: Key, arrays: Sequence[Data], device: Device) -> Variant:
         # Only axes that have changed between valid calls are symbols, so what fits one is valid.
         self._validate(arrays)
-        with self._compile_lock:
-            if (variant := self._find(key, arrays, device)) is None:
-                variant = self._compile(arrays, device)
-                if len(self._variants) >= MAX_PROGRAMS:
-                    self._variants, self._by_shapes = self._variants[1:], {}
-                self._variants.append(variant)
-        return variant
+        return super()._add(key, arrays, device)
 
-    @collector.paused()
-    def _compile(self, arrays: Sequence[Data], device: Device) -> _Variant:
-        ranks = tuple((array.ndim, array.dtype) for array in arrays)
-        shapes: list[list[Any]] = [list(array.shape) for array in arrays]
-        first = [d or shape for d, shape in itertools.zip_longest(self._declared, shapes)]
-        seen = [
-            [size if size == earlier else None for size, earlier in zip(now, before, strict=True)]
-            for now, before in zip(shapes, self._seen.get(ranks, first), strict=True)
-        ]
-        variant = self._compile_general(arrays, seen, device) or self._compile_exact(arrays, device)
-        self._seen[ranks] = seen
-        return variant
-
-    def _compile_general(
-        self, arrays: Sequence[Data], seen: list[list[int | None]], device: Device
-    ) -> _Variant | None:
-        # Changing axes of equal size share a symbol, as they are most likely the same axis.
-        symbols: dict[Dim, Dim] = {0: 0}
-        types = [
-            TensorType(
-                array.dtype,
-                tuple(
-                    symbols.setdefault(size, dims.fresh(least=1, hint=int(size)))
-                    if fixed is None
-                    else size
-                    for size, fixed in zip(array.shape, sizes, strict=True)
-                ),
-            )
-            for array, sizes in zip(arrays, seen, strict=True)
-        ]
-        if all(type.is_static for type in types):
-            return None
-        try:
-            return self._variant(types, device)
-        except (OpweaveError, TypeError):
-            # Exact sizes either work, or give the clearer message. A TypeError comes from
-            # arithmetic that a symbolic size lacks, such as `x.shape[0] ** -0.5`.
-            return None
-
-    def _compile_exact(self, arrays: Sequence[Data], device: Device) -> _Variant:
+    def _compile_exact(self, arrays: Sequence[Data], device: Device) -> Variant:
         types = [tensor_of(array).type for array in arrays]
         try:
             return self._variant(types, device)
@@ -157,9 +73,9 @@ class Dispatcher(Selector):
             except NotStaticError as error:
                 reason = error
         interpreter = Interpreter(self._function, reason, self.state_lock, device)
-        return _Variant(Pattern(types), device, interpreter)
+        return Variant(Pattern(types), device, interpreter)
 
-    def _variant(self, arguments: Arguments, device: Device) -> _Variant:
+    def _variant(self, arguments: Arguments, device: Device) -> Variant:
         options, cache = replace(self.options, device=device), self._cache
         if options.backend != "native" or options.profile or device != HOST:
             cache = None
@@ -173,7 +89,7 @@ class Dispatcher(Selector):
         if options.quantize:
             linked = program.link()
             spill_sources(linked.sources, linked.weights)
-        return _Variant(Pattern(arguments), device, program)
+        return Variant(Pattern(arguments), device, program)
 
 
 def trace_to_compile(function: FlatFunction, arguments: Arguments) -> Tracing:

@@ -17,10 +17,11 @@ from opweave.core.tensor import Data, DeviceTensor, Tensor, data_of
 from opweave.core.variable import Variable
 from opweave.errors import OpweaveError
 from opweave.execution import fast_path
-from opweave.execution.dispatch import MAX_PROGRAMS, Dispatcher
+from opweave.execution.dispatch import Dispatcher
 from opweave.execution.donation import donate
 from opweave.execution.fast_path import no_fast_path
 from opweave.execution.options import Options
+from opweave.execution.shape_policy import MAX_PROGRAMS
 from opweave.execution.signature import Signature
 from opweave.execution.trace_log import TraceLog, name_arguments
 from opweave.operations import asarray

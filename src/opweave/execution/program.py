@@ -123,6 +123,11 @@ class Program:
         self._linked = linked = _Linked(guard, sources, weights, self.executable.link(weights))
         return linked
 
+    def unlink(self) -> None:
+        """Make the next call prepare the weights again, and stop any fast call."""
+        if (linked := self._linked) is not None:
+            linked.guard.value = 0
+
     def _state_arrays(self) -> list[Any]:
         arrays = []
         for variable, type in self._state:

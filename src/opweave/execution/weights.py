@@ -12,7 +12,7 @@ import math
 import mmap
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import xxhash
@@ -38,17 +38,6 @@ Packing: TypeAlias = Sequence[tuple[Primitive, Sequence[tuple[int, ...] | None]]
 
 _prepared: weakref.WeakValueDictionary[bytes, Array] = weakref.WeakValueDictionary()
 _constant_names: dict[int, bytes] = {}
-
-
-class Entry(NamedTuple):
-    """One prepared array in a manifest: its key, and how each source that it holds whole is packed.
-
-    If it is one large or opaque source as it lies, then `same_as` is that one's index.
-    """
-
-    key: bytes
-    packings: Sequence[tuple[int, Packing]]
-    same_as: int | None
 
 
 class Preparation:
@@ -105,15 +94,10 @@ class Preparation:
                     del arrays[value]
         return [array for array in ready.values() if array is not None]
 
-    def manifest(self, sources: Sequence[Weight]) -> list[Entry]:
-        keys, entries = _keys(self._graph, sources), []
-        for value in self._graph.outputs:
-            packings = self._packings.get(value, ())
-            whole = (n for n, steps in packings if all(type(p) is Reshape for p, _ in steps))
-            is_opaque = value.type.dtype.hasobject and value.producer is None
-            same_as = self._graph.inputs.index(value) if is_opaque else next(whole, None)
-            entries.append(Entry(keys[value], packings, same_as))
-        return entries
+    def manifest(self, sources: Sequence[Weight]) -> list[tuple[bytes, Any]]:
+        """Return each prepared array's key, and how each source that it holds whole is packed."""
+        keys = _keys(self._graph, sources)
+        return [(keys[value], self._packings.get(value, ())) for value in self._graph.outputs]
 
 
 def share(key: bytes, array: Array) -> Array:
@@ -163,6 +147,8 @@ def _bytes_of(array: Array) -> memoryview:
 
 def _unpack(packed: Array, steps: Packing, shape: tuple[int, ...]) -> Array:
     """Pack the elements' indices in the same way, to see where each one went."""
+    if all(isinstance(primitive, Reshape) for primitive, _ in steps):
+        return packed.reshape(shape)
     size = math.prod(shape)
     indices: Any = np.arange(size, dtype=np.min_scalar_type(size)).reshape(shape)
     for primitive, shapes in steps:

@@ -33,10 +33,13 @@ Blob: TypeAlias = Sequence[int]
 
 
 class Container:
-    """`name` is for messages. Arrays are read-only views of `content`."""
+    """`name` is for messages. Arrays are read-only views of `content`.
 
-    def __init__(self, content: Any, name: str) -> None:
-        self._content, self._name = memoryview(content), name
+    One that `is_checked` already, as the cache's are, has no checksums on its blobs.
+    """
+
+    def __init__(self, content: Any, name: str, *, is_checked: bool = False) -> None:
+        self._content, self._name, self._is_checked = memoryview(content), name, is_checked
         header = bytes(self._content[: HEADER.size])
         if not header.startswith(MAGIC):
             raise FormatError(f"'{name}' is not a compiled model; make one with `opweave compile`.")
@@ -65,7 +68,8 @@ class Container:
 
     def _checked(self, blob: Blob) -> memoryview:
         offset, size, crc = blob
-        if zlib.crc32(content := self._content[offset : offset + size]) != crc:
+        content = self._content[offset : offset + size]
+        if not self._is_checked and zlib.crc32(content) != crc:
             raise self._damaged(f"the part at byte {offset}")
         return content
 

@@ -7,6 +7,7 @@ import json
 import sys
 import types
 import zlib
+from collections.abc import Callable
 from typing import IO, Any
 
 import numpy as np
@@ -23,7 +24,8 @@ _MAX_INLINE_BYTES = 256
 class ContainerWriter:
     """Equal blobs are written once. `modules` collects those that the documents name."""
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], *, checksums: bool = True) -> None:
+        self._crc32: Callable[..., int] = zlib.crc32 if checksums else lambda *_: 0
         self._file, self._size, self._crc = file, HEADER.size, 0
         self._blobs: dict[bytes, Blob] = {}
         self.modules: set[str] = set()
@@ -43,10 +45,10 @@ class ContainerWriter:
         digest = xxhash.xxh3_128_digest(content)
         if digest not in self._blobs:
             padding = bytes(-self._size % ALIGNMENT)
-            self._blobs[digest] = [self._size + len(padding), len(content), zlib.crc32(content)]
+            self._blobs[digest] = [self._size + len(padding), len(content), self._crc32(content)]
             for part in padding, content:
                 self._file.write(part)
-                self._size, self._crc = self._size + len(part), zlib.crc32(part, self._crc)
+                self._size, self._crc = self._size + len(part), self._crc32(part, self._crc)
         return self._blobs[digest]
 
     def _encode(self, value: Any) -> Any:

@@ -1,18 +1,22 @@
-"""`ow.load`: choosing the frontend for a file."""
+"""`ow.load`."""
 
+from __future__ import annotations
+
+import functools
 import os
 from collections.abc import Iterable
-from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from opweave.errors import OpweaveError
+from opweave.execution import program_cache
 from opweave.execution.options import Options
-from opweave.formats import files
-from opweave.frontends.interface import Choice, read_model_file
-from opweave.models.definition import DEFAULT_SIGNATURE, USER_SUPPLIED
-from opweave.models.identity import Identity, name_weights
-from opweave.models.instance import Instance
+from opweave.models import deferred
 from opweave.models.model import Model
-from opweave.runtime import collector
+from opweave.models.snapshot import Snapshot
+from opweave.models.supplied import USER_SUPPLIED
+
+if TYPE_CHECKING:
+    from opweave.models.instance import Instance
 
 
 def load(
@@ -41,22 +45,50 @@ def load(
     """
     options = Options.chosen(backend, strict, device, quantize)
     source = bytes(path) if isinstance(path, bytes | bytearray | memoryview) else _path(path)
-    choice = Choice(signature, _names("inputs", inputs), _names("outputs", outputs), floats)
-    with collector.paused(), files.recording() as read:
-        file = read_model_file(source, _names("tags", tags), _path(weights) if weights else None)
-        definition = file.define(choice)
-    assets = map(Path, sorted(definition.resources.get("assets", ())))
-    identity = None if USER_SUPPLIED else Identity(read, assets, (file.format, file.tags, choice))
-    name_weights(definition, identity)
-    only = file.signatures[0] if len(file.signatures) == 1 else DEFAULT_SIGNATURE
-    instance = Instance(definition, options, signature=signature or only, identity=identity)
-    return Model(instance, file.signatures)
+    ends = _names("inputs", inputs), _names("outputs", outputs)
+    request = (signature, *ends, floats), _names("tags", tags), _path(weights) if weights else None
+    is_cached = options.backend == "native" and not (USER_SUPPLIED or weights)
+    snapshot = Snapshot.of(source) if is_cached and isinstance(source, str) else None
+    key = snapshot and deferred.key_of(snapshot, request)
+    if snapshot and key and (found := program_cache.read(key)) and (copy := snapshot.cached_copy()):
+        finish = functools.partial(_load_snapshot, snapshot, copy, request, options)
+        instance: Any = deferred.DeferredInstance(found, options, finish)
+        return Model(instance, found["signatures"])
+    from opweave.frontends.reading import read_model  # A warm start does without the frontends.
+
+    instance, signatures, identity = read_model(source, *request, options)
+    if snapshot and key and identity:
+        identity.offer(snapshot, key, deferred.describe(instance, signatures, identity.digest))
+    return Model(instance, signatures)
 
 
-def _path(given: object) -> Path:
+def _load_snapshot(
+    snapshot: Snapshot, copy: memoryview, request: Any, options: Options
+) -> Instance:
+    """Load the files as they were, although they may have been overwritten or deleted since."""
+    from opweave.formats.archives import TemporaryFolder
+    from opweave.frontends.reading import read_model
+
+    if snapshot.is_current():
+        try:
+            instance = read_model(snapshot.path, *request, options)[0]
+            if snapshot.is_current():
+                return instance
+        except OpweaveError:
+            if snapshot.is_current():
+                raise
+    folder = TemporaryFolder()
+    try:
+        path = snapshot.restore(copy, str(folder.path))
+    except OSError as error:
+        raise OpweaveError(f"Cannot restore '{snapshot.path}': {error.strerror}.") from None
+    return read_model(path, *request, options, folder)[0]
+
+
+def _path(given: object) -> str:
     if not isinstance(given, str | os.PathLike) or "\0" in os.fspath(given):
         raise OpweaveError(f"A model is loaded from a path, which {given!r:.60} is not.")
-    return Path(given)
+    return os.fsdecode(given)
 
 
 def _names(option: str, value: str | Iterable[str] | None) -> list[str] | None:

@@ -15,8 +15,6 @@ DEFAULT_SIGNATURE = "serving_default"
 # Whatever a model keeps between calls. Only the `Variable`s among the values may change.
 Resources: TypeAlias = dict[Any, Any]
 Run: TypeAlias = Callable[[Resources, Sequence[Tensor]], Sequence[Tensor]]
-# The ops and layers that the user's code supplies. No digest of files stands for what they do.
-USER_SUPPLIED: set[str] = set()
 
 
 class Wiring(NamedTuple):

@@ -3,15 +3,18 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
 
 from opweave.core.variable import Variable
 from opweave.core.weight import Weight
+from opweave.execution import program_cache
 from opweave.execution.weights import content_name
 from opweave.formats.files import Stamp, stamp_of
 from opweave.models.definition import Definition
+from opweave.models.snapshot import Snapshot
 from opweave.runtime import cache
 
 _CHUNK_BYTES = 1 << 18
@@ -30,10 +33,25 @@ class Identity:
         digests = [_digest(path) for path, stamp in files.items() if stamp is not None]
         self.digest = cache.key_for(choices, *self._assets, *digests)
         self._was_intact = bool(read) and _are_intact(files)
+        self._files = list(files)
+        self._warm_start: tuple[Snapshot, str, Any] | None = None
 
     def is_intact(self) -> bool:
         """Tell whether the digest stands for all that tracing would see."""
         return self._was_intact and _are_intact(self._assets)
+
+    def offer(self, snapshot: Snapshot, key: str, description: Any) -> None:
+        """Say what `remember` stores, if the snapshot has all the files that the model read."""
+        if all(map(snapshot.covers, self._files)):
+            self._warm_start = snapshot, key, description
+
+    def remember(self) -> None:
+        """Let the next load find the programs without parsing the files."""
+        offered, self._warm_start = self._warm_start, None
+        if offered is not None and offered[0].is_current():
+            snapshot, key, description = offered
+            snapshot.copy_to_cache()
+            program_cache.write(key, description)
 
 
 def name_weights(definition: Definition, identity: Identity | None) -> None:

@@ -19,9 +19,10 @@ from opweave.core.variable import Variable, copy_on, restore, write
 from opweave.dtypes import DType
 from opweave.errors import NotStaticError, OpweaveError, suggest
 from opweave.execution import open_shapes
-from opweave.execution.dispatch import MAX_PROGRAMS, Dispatcher
+from opweave.execution.dispatch import Dispatcher
+from opweave.execution.model_programs import ModelPrograms
 from opweave.execution.options import Options
-from opweave.execution.program_cache import ProgramCache
+from opweave.execution.shape_policy import MAX_PROGRAMS
 from opweave.execution.tracing import Tracing, trace_function
 from opweave.ir import dims
 from opweave.ir.dims import Dim
@@ -218,10 +219,8 @@ class Instance:
 
     def _dispatcher(self) -> Dispatcher:
         validate = functools.partial(arguments.check_shapes, self.inputs)
-        cache = None
-        if (identity := self._identity) is not None:
-            loaded = self.definition.resources
-            cache = ProgramCache(identity.digest, loaded, self.resources, identity.is_intact)
+        loaded, identity = self.definition.resources, self._identity
+        cache = ModelPrograms(identity, loaded, self.resources) if identity else None
         return Dispatcher(
             self.function, self.options, adaptive=True, validate=validate, cache=cache
         )

@@ -45,12 +45,12 @@ def source_digest() -> str:
     return digest.hexdigest()
 
 
-def read(key: str) -> memoryview | None:
+def read(key: str, *, check: bool = True) -> memoryview | None:
     """Map the content stored under `key`, or return None if there is no sound entry."""
     with suppress(OSError), _private_folder() as folder, _open(folder, key + _SUFFIX, "rb") as file:
         _require_private(file.fileno())
         size = os.fstat(file.fileno()).st_size - _CHECKSUM_BYTES
-        if size >= 0 and _checksum(key, file, size) == file.read():
+        if size >= 0 and (not check or _checksum(key, file, size) == file.read()):
             with suppress(OSError):  # A read-only cache is still worth reading.
                 os.utime(file.fileno())
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[:size]

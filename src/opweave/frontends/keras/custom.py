@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from opweave.errors import OpweaveError
-from opweave.models.definition import USER_SUPPLIED
+from opweave.models.supplied import USER_SUPPLIED
 
 F = TypeVar("F", bound=Callable[..., Any])
 

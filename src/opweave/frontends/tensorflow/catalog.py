@@ -13,8 +13,8 @@ from opweave.errors import OpweaveError
 from opweave.frontends.graph.frames import V1_OPS
 from opweave.frontends.graph.registry import REGISTRY, F, Op
 from opweave.frontends.tensorflow.host.user import UserCall, expect_results
-from opweave.models.definition import USER_SUPPLIED
 from opweave.models.specs import TensorSpec
+from opweave.models.supplied import USER_SUPPLIED
 
 
 @dataclass(frozen=True)
