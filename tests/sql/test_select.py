@@ -233,3 +233,22 @@ def test_the_command_writes_each_format_and_keeps_a_file_on_failure(tmp_path, ca
     for form, text in [("csv", "c 20 40"), ("jsonl", '{"c":20} {"c":40}'), ("table", "20 40")]:
         assert command("SELECT * FROM S3Object", result, "--to", form) == 0
         assert " ".join(capfd.readouterr().out.split()).endswith(text)
+
+
+def test_a_damaged_parquet_page_is_an_error_or_is_read_as_arrow_reads_it():
+    table, rng = pa.table({"n": np.arange(300.0)}), np.random.default_rng(1)
+    pq.write_table(table, file := io.BytesIO(), use_dictionary=False, write_statistics=False)
+    for place in rng.integers(4, 60, 150):
+        data = bytearray(file.getvalue())
+        data[place] = rng.integers(256)
+        try:
+            wanted = pq.ParquetFile(io.BytesIO(data)).read(use_threads=False)["n"].to_pylist()
+        except (pa.ArrowException, OSError):
+            wanted = None
+        try:
+            found = select("SELECT n FROM S3Object", bytes(data), format="parquet")["n"]
+        except ow.OpweaveError:
+            found = None
+        assert wanted is None or repr(found) == repr(wanted) or (found is None and not wanted), (
+            place
+        )

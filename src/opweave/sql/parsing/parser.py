@@ -20,7 +20,9 @@ _CONSTANTS = {"TRUE": True, "FALSE": False, "NULL": None, "MISSING": values.MISS
 _TYPE_SYNONYMS = {"integer": "int", "numeric": "decimal", "boolean": "bool"}
 
 
+@functools.lru_cache(maxsize=16)
 def parse(sql: str) -> Query:
+    """A query is often run on many files. Analysis builds new nodes, so the tree can be shared."""
     try:
         size = len(sql.encode())
     except UnicodeEncodeError:

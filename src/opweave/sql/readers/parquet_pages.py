@@ -4,12 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import cramjam
-import numpy as np
 import pyarrow as pa
 
-from opweave.dtypes import Array
-
 _TYPES = {"DOUBLE": pa.float64(), "FLOAT": pa.float32(), "INT64": pa.int64(), "INT32": pa.int32()}
+_ALIGNMENT = 64
 # The numbers of the fields of parquet.thrift's PageHeader and DataPageHeader, and of its enums.
 _TYPE, _SIZE, _STORED_SIZE, _DATA_PAGE_HEADER = 1, 2, 3, 5
 _COUNT, _ENCODING = 1, 2
@@ -30,13 +28,21 @@ def is_plain(chunk: Any, kind: pa.DataType) -> bool:
 
 def read(data: memoryview, rows: int, kind: pa.DataType, is_nullable: bool) -> pa.Array | None:
     """Return the values of a chunk. Whatever is unusual or damaged is left to Arrow."""
+    size = rows * kind.byte_width
     try:
-        pages = [_unpacked(*page, is_nullable) for page in _pages(data, rows, kind.byte_width)]
+        pages = list(_pages(data, rows, kind.byte_width))
+        # A page's levels come before its values. Unpacked from the last to the first, each page
+        # covers the levels of the one after it, and only the first one's need room of their own.
+        room = -(-max(levels for *_, levels in pages) // _ALIGNMENT) * _ALIGNMENT
+        buffer, end = pa.allocate_buffer(room + size), room + size
+        for stored, full_size, levels in reversed(pages):
+            _unpack(
+                stored, memoryview(buffer).cast("B")[end - full_size : end], levels, is_nullable
+            )
+            end -= full_size - levels
     except (ValueError, LookupError, TypeError, RecursionError, cramjam.DecompressionError):
         return None
-    joined = np.frombuffer(pa.allocate_buffer(rows * kind.byte_width), np.uint8)
-    np.concatenate(pages, out=joined)
-    return pa.Array.from_buffers(kind, rows, [None, pa.py_buffer(joined)])
+    return pa.Array.from_buffers(kind, rows, [None, buffer.slice(room)])
 
 
 def _pages(data: memoryview, rows: int, width: int) -> Iterator[tuple[memoryview, int, int]]:
@@ -55,13 +61,11 @@ def _pages(data: memoryview, rows: int, width: int) -> Iterator[tuple[memoryview
         offset, rows = offset + len(stored), rows - count
 
 
-def _unpacked(stored: memoryview, size: int, levels: int, is_nullable: bool) -> Array:
-    page = np.frombuffer(pa.allocate_buffer(size), np.uint8)
-    if cramjam.snappy.decompress_raw_into(stored, page.data) != size:
+def _unpack(stored: memoryview, page: memoryview, levels: int, is_nullable: bool) -> None:
+    if cramjam.snappy.decompress_raw_into(stored, page) != len(page):
         raise ValueError
-    if levels != (4 + int.from_bytes(page[:4].tobytes(), "little") if is_nullable else 0):
+    if levels != (4 + int.from_bytes(page[:4], "little") if is_nullable else 0):
         raise ValueError
-    return page[levels:]
 
 
 def _struct(data: memoryview, offset: int) -> tuple[dict[int, Any], int]:
