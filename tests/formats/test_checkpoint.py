@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from formats.support import FIXTURES, INDEX, NUMERIC_TYPES, STRINGS, block, table
 
-from opweave.errors import FormatError, UnsupportedError
+from opweave.errors import FormatError
 from opweave.formats import protos
 from opweave.formats.checkpoint import Checkpoint
 from opweave.formats.table import read_table
@@ -102,9 +102,10 @@ def test_refused_indexes(folder, data, message):
         Checkpoint(folder / "all")
 
 
-def test_big_endian_is_unsupported(folder):
-    with pytest.raises(UnsupportedError, match="big-endian"):
-        with_entry(folder, b"", protos.BundleHeaderProto(num_shards=2, endianness="BIG"))
+def test_big_endian(folder):
+    checkpoint = with_entry(folder, b"", protos.BundleHeaderProto(num_shards=2, endianness="BIG"))
+    for key in ("int16", "grid", "complex64"):
+        np.testing.assert_array_equal(checkpoint.read(key), EXPECTED[key].byteswap(), strict=True)
 
 
 @pytest.mark.parametrize("key", ["uint8", "string", "line"])

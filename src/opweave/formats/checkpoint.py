@@ -38,8 +38,7 @@ class Checkpoint:
         except FormatError as error:
             reason = f"It seems to be {kind}." if (kind := identify(data)) else error.message
             raise FormatError(f"Cannot read the checkpoint index '{path}'. {reason}") from None
-        if header.endianness != header.LITTLE:
-            raise UnsupportedError(f"'{path}' was written on a big-endian machine.")
+        self._order = "<" if header.endianness == header.LITTLE else ">"
         if header.version.min_consumer > _VERSION:
             raise UnsupportedError(f"'{path}' is in a checkpoint format newer than {_VERSION}.")
         self._shard_count = header.num_shards
@@ -97,11 +96,13 @@ class Checkpoint:
             raise FormatError(f"Its {entry.size} bytes are no {dtypes.name(dtype)}{list(shape)}.")
         raw = self._read_bytes(entry)
         if dtype == dtypes.string:
-            array, crc = _decode_strings(raw.tobytes(), math.prod(shape))
+            array, crc = _decode_strings(raw.tobytes(), math.prod(shape), self._order)
         else:
             array, crc = raw.view(dtype), google_crc32c.value(raw)
         if mask_crc(crc) != entry.crc32c:
             raise self._shard_error(entry.shard_id, "fails the checksum")
+        if self._order == ">" and dtype != dtypes.string:
+            raw.view(f"u{dtypes.real_part(dtype).itemsize}").byteswap(inplace=True)
         if dtype == dtypes.bool_:  # Compiled code relies on a true value being exactly 1.
             np.minimum(raw, 1, out=raw)
         return array.reshape(shape)
@@ -156,14 +157,14 @@ def _least_bytes(dtype: DType, shape: tuple[int, ...]) -> int:
     return math.prod(shape) * (1 if dtype == dtypes.string else dtype.itemsize)
 
 
-def _decode_strings(data: bytes, count: int) -> tuple[Array, int]:
+def _decode_strings(data: bytes, count: int, order: str) -> tuple[Array, int]:
     """Return the strings and their CRC. The data is the lengths, their checksum, and the text."""
     cursor = Cursor(data)
     sizes = [cursor.varint() for _ in range(count)]
     if cursor.remaining != 4 + sum(sizes):
         raise FormatError("The lengths of its strings do not add up.")
     # The checksum covers the lengths as 32-bit integers, not as they are stored.
-    crc = google_crc32c.value(np.array(sizes, np.uint64).astype("<u4").tobytes())
+    crc = google_crc32c.value(np.array(sizes, np.uint64).astype(f"{order}u4").tobytes())
     crc = google_crc32c.extend(crc, data[-cursor.remaining :])
     cursor.take(4)
     return np.array([cursor.take(size) for size in sizes], dtypes.string), crc

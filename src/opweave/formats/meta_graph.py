@@ -11,7 +11,7 @@ from opweave.formats.files import read_file, read_message
 from opweave.formats.graph import Graph, parse_endpoint
 from opweave.formats.graphdef import decode_graph
 from opweave.formats.saved_model import SavedModel, collection, decode_meta_graph
-from opweave.formats.sliced_checkpoint import sliced_files
+from opweave.formats.sliced_checkpoint import has_checkpoint
 
 _LATEST = re.compile(rb'^model_checkpoint_path:\s*"(?:[^"]*[/\\])?([^"/\\\0]+)"', re.MULTILINE)
 
@@ -45,12 +45,8 @@ def read_meta_graph(path: Path) -> SavedModel:
     graph, indexes = decode_graph(meta.graph_def), [*path.parent.glob("[!.]*.index")]
     only = indexes[0].with_suffix("") if len(indexes) == 1 else None
     offered = filter(None, (path.with_suffix(""), _latest(path.parent), only))
-    prefix = next(filter(_has_values, offered), path.with_suffix(""))
+    prefix = next(filter(has_checkpoint, offered), path.with_suffix(""))
     return decode_meta_graph(meta, graph, path, prefix, _assets(meta, graph, path.parent))
-
-
-def _has_values(prefix: Path) -> bool:
-    return os.path.isfile(f"{prefix}.index") or bool(sliced_files(prefix))
 
 
 def _assets(meta: Any, graph: Graph, folder: Path) -> dict[str, Path]:

@@ -22,6 +22,11 @@ def sliced_files(prefix: Path) -> list[Path]:
     return [prefix] if os.path.isfile(prefix) else shards
 
 
+def has_checkpoint(prefix: Path) -> bool:
+    """Tell whether there is one of either format."""
+    return os.path.lexists(f"{prefix}.index") or bool(sliced_files(prefix))
+
+
 class SlicedCheckpoint:
     """It is read whole, since the index does not say where a tensor's values lie."""
 

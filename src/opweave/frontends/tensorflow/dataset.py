@@ -126,6 +126,8 @@ def zero() -> Tensor:
 
 def _lists(form: Form, size: Dim) -> list[TensorList]:
     return [
-        TensorList(dtype, shape and tuple(-1 if n is None else n for n in shape), size)
+        TensorList(
+            dtype, None if shape is None else tuple(-1 if n is None else n for n in shape), size
+        )
         for dtype, shape in form
     ]

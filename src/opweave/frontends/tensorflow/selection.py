@@ -30,6 +30,7 @@ _NOT_RESULTS = frozenset(
     }
 )
 _TRAINING = re.compile(r"(^|/)(gradients|save|Initializer|report_uninitialized_variables)(_\d+)?/")
+_INNER = re.compile(r"(^|/)(cond|while)(_\d+)?/")
 _SCORERS = ("ArgMax", "Softmax", "SparseSoftmaxCrossEntropyWithLogits", "InTopKV2")
 _NOT_RESULT_PREFIXES = ("Assign", "Apply", "ResourceApply", "ResourceScatter", "InitializeTable")
 
@@ -154,7 +155,7 @@ def _likely_ends(graph: Graph) -> str:
     scored = [node.inputs[0].node for node in nodes.values() if node.inputs and node.op in _SCORERS]
     ends = [name for name, node in nodes.items() if name not in read and _is_result(nodes, node)]
     ends = [name for name in ends if not nodes[name].op.endswith("Summary")]
-    shown = [*dict.fromkeys(scored + ends[::-1])][:8]
+    shown = [name for name in dict.fromkeys(scored + ends[::-1]) if not _INNER.search(name)][:8]
     return (
         f" Likely ones are {quoted(shown)}; `opweave inspect --nodes --fetch NAME` lists all that "
         f"lead to one. The placeholders are {quoted(fed[:8]) or 'none'}."

@@ -12,12 +12,12 @@ from opweave.core.primitive import origin
 from opweave.core.tensor import Tensor
 from opweave.core.trace import context
 from opweave.core.variable import current_array, write
-from opweave.errors import OpweaveError
+from opweave.errors import FormatError, OpweaveError
 from opweave.formats.checkpoint import Checkpoint
 from opweave.formats.checkpoint_entries import CheckpointEntry, Tensors, variable_entries
 from opweave.formats.graph import Endpoint, FunctionRef, Node, parse_endpoint
 from opweave.formats.saved_model import SavedModel
-from opweave.formats.sliced_checkpoint import SlicedCheckpoint, sliced_files
+from opweave.formats.sliced_checkpoint import SlicedCheckpoint, has_checkpoint, sliced_files
 from opweave.frontends.graph.interpreter import Scope, find_function
 from opweave.frontends.tensorflow.lowerings import restoring, tables, variables
 from opweave.frontends.tensorflow.plan import LoadPlan, Stage
@@ -42,7 +42,10 @@ def set_up(
     scope, saved, locations = Scope(source.graph.functions, resources), source.saved, {}
     outer, context.trace = context.trace, None
     try:
-        if saved and saved.saver and plan.restore.targets:
+        # As in TensorFlow, a model may have no checkpoint if its init op sets the variables.
+        assigns = any(node.op in variables.INITIALISING_OPS for node in plan.init.needed)
+        restores = saved and (has_checkpoint(saved.checkpoint) or not assigns)
+        if saved and saved.saver and plan.restore.targets and restores:
             resources["checkpoint"] = _open_checkpoint(saved.checkpoint)
             prefix = {parse_endpoint(saved.saver.filename_tensor): path_tensor(saved.checkpoint)}
             scope.run(plan.restore.nodes, {**assets, **prefix}, (), plan.restore.targets)
@@ -75,9 +78,7 @@ def _restore_others(
 ) -> dict[Hashable, CheckpointEntry]:
     """Keras 3's restore op sets only copies of its variables, and a TF Hub module has none."""
     unset = [x for x in needed if x.op in variables.VARIABLE_OPS and _is_unset(x, resources)]
-    if not unset or not (
-        os.path.lexists(f"{saved.checkpoint}.index") or sliced_files(saved.checkpoint)
-    ):
+    if not unset or not has_checkpoint(saved.checkpoint):
         return {}
     if "checkpoint" not in resources:
         resources["checkpoint"] = _open_checkpoint(saved.checkpoint)
@@ -98,30 +99,36 @@ def _require_values(source: GraphFile, call: Stage, resources: Resources) -> Non
     unset = [node for node in call.needed if _is_unset(node, resources)]
     if not unset:
         return
-    fillers = (*variables.INITIALISING_OPS, "InitializeTable", "LookupTableImport")
-    is_filling = {node.op for node in call.needed if node.op.startswith(fillers)}
-    fills_variables = bool(is_filling & {*variables.INITIALISING_OPS})
-    fills_tables = any("Table" in op for op in is_filling)
-    needed = {id(node) for node in call.needed}
+    ops, needed = {node.op for node in call.needed}, set(map(id, call.needed))
+    fills_variables = not ops.isdisjoint(variables.INITIALISING_OPS)
+    fills_tables = any(op.startswith(("InitializeTable", "LookupTableImport")) for op in ops)
     for node in unset:
         is_variable = node.op in variables.VARIABLE_OPS
         if fills_variables if is_variable else fills_tables:
             continue
-        readers = _readers(source, call.nodes, node.name, needed)
-        is_read = node.op in ("Variable", "VariableV2") or any(op in _READS for op in readers)
         if is_variable and source.saved is None:
             raise variables.no_value(node.name)
-        if is_variable and is_read:
-            raise OpweaveError(
-                f"The variable {node.name!r} has no value in the checkpoint "
-                f"'{source.saved and source.saved.checkpoint}', and no init op gives it one."
-            )
-        if is_read:
-            raise OpweaveError(
-                "The table has not been initialised: the model names no op that fills it. Export "
-                "it as a SavedModel with main_op=tf.compat.v1.tables_initializer().",
-                node=node.name,
-            )
+        readers = _readers(source, call.nodes, node.name, needed)
+        if node.op in ("Variable", "VariableV2") or any(op in _READS for op in readers):
+            raise _no_content(node, source.saved if is_variable else None)
+
+
+def _no_content(node: Node, saved: SavedModel | None) -> OpweaveError:
+    """`saved` is what should have had a variable's value, or None for a table."""
+    if saved is None:
+        return OpweaveError(
+            "The table has not been initialised: the model names no op that fills it. Export it "
+            "as a SavedModel with main_op=tf.compat.v1.tables_initializer().",
+            node=node.name,
+        )
+    if not has_checkpoint(saved.checkpoint):
+        return FormatError(
+            f"The model's variables are missing: there is no '{saved.checkpoint}.index'."
+        )
+    return OpweaveError(
+        f"The variable {node.name!r} has no value in the checkpoint '{saved.checkpoint}', "
+        "and no init op gives it one."
+    )
 
 
 def _readers(

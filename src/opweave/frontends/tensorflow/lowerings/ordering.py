@@ -47,6 +47,18 @@ def top_k(input: Tensor, *, k: int) -> tuple[Tensor, Tensor]:
     return top_k_v2(input, k)
 
 
+@lowers("NearestNeighbors", outputs=("nearest_center_indices", "nearest_center_distances"))
+def nearest_neighbors(points: Tensor, centers: Tensor, k: Sizes) -> tuple[Tensor, Tensor]:
+    """The distances are squared."""
+    integers.expect_rank(points, "points", 2)
+    integers.expect_rank(centers, "centers", 2)
+    own, theirs = (ops.sum(ops.square(x), 1) for x in (points, centers))
+    closeness = 2 * (points @ centers.mT) - theirs - own[:, None]
+    count = dims.minimum(integers.scalar(k, "k"), centers.type.shape[0])
+    values, indices = top_k_v2(closeness, count, index_type=dtypes.int64)
+    return indices, -values
+
+
 @lowers("NthElement")
 def nth_element(input: Tensor, n: Tensor, *, reverse: bool = False) -> Tensor:
     integers.expect_rank(input, "input", 1, or_more=True)

@@ -8,6 +8,7 @@ from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor, is_concrete
 from opweave.dtypes import DType
+from opweave.errors import OpweaveError
 from opweave.frontends.graph.registry import Sizes, Static, lowers
 from opweave.frontends.tensorflow import integers, subscripts
 from opweave.frontends.tensorflow.host import arrays as host
@@ -126,3 +127,29 @@ def broadcast_gradient_args(s0: Tensor, s1: Tensor) -> tuple[Tensor, ...]:
         integers.expect_rank(x, name, 1)
         ops.expect_kind("A shape", x, "i")
     return ops.host_call(host.repeated_axes, [s0, s1], [(s0.dtype, [None]), (s1.dtype, [None])])
+
+
+def _axis_order(source: str, target: str) -> list[int]:
+    """Return where each of the axes of one data format is in another."""
+    if sorted(source) != sorted(target) or len(set(source)) != len(source):
+        raise OpweaveError(f"The format {target!r} is no permutation of {source!r}.")
+    return [target.index(letter) for letter in source]
+
+
+@lowers("DataFormatDimMap")
+def data_format_dim_map(x: Tensor, *, src_format: str = "NHWC", dst_format: str = "NCHW") -> Tensor:
+    order = _axis_order(src_format, dst_format)
+    return ops.gather(ops.from_dims(order, x.dtype), x % len(order))
+
+
+@lowers("DataFormatVecPermute")
+def data_format_vec_permute(
+    x: Tensor, *, src_format: str = "NHWC", dst_format: str = "NCHW"
+) -> Tensor:
+    integers.expect_rank(x, "x", 1, or_more=True)
+    formats = [dst_format, src_format]
+    if int(x.type.shape[0]) != len(src_format):  # It has only the axes of space.
+        formats = [each.replace("N", "").replace("C", "") for each in formats]
+    order = _axis_order(*formats)
+    x = ops.conform(x, (len(order), *x.type.shape[1:]), "{} does not fit the format.", x.type)
+    return ops.gather(x, ops.from_dims(order))

@@ -61,6 +61,26 @@ def _register_segments(kind: str, power: float) -> None:
         (count,) = ops.as_shape([ops.to_dims(scalar(num_segments, "number of segments"))])
         return reduce(data, indices, segment_ids, count)
 
+    @lowers(f"SparseSegment{kind}Grad")
+    def gradient(grad: Tensor, indices: Tensor, segment_ids: Tensor, output_dim0: Tensor) -> Tensor:
+        (count,) = ops.as_shape([ops.to_dims(scalar(output_dim0, "number of rows"))])
+        ops.check_indices(indices, count)
+        rows = ops.gather(grad, segment_ids)
+        if power:
+            ones = ops.full((segment_ids.type.size, *[1] * (grad.ndim - 1)), 1, dtype=grad.dtype)
+            sizes = ops.gather(_combine(ones, segment_ids, grad.type.shape[0]), segment_ids)
+            rows = rows / (sizes if power == 1 else ops.sqrt(sizes))
+        return _combine(rows, indices, count)
+
+    @lowers(f"SparseSegment{kind}GradV2", outputs=("output", "sorted_unique_indices"))
+    def sparse_gradient(
+        grad: Tensor, indices: Tensor, segment_ids: Tensor, dense_output_dim0: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        ops.check_indices(indices, ops.to_dims(scalar(dense_output_dim0, "number of rows")))
+        distinct, places = _groups(ops.as_indices(indices)[:, None])
+        rows = gradient(grad, places, segment_ids, ops.from_dims(distinct.type.shape[0]))
+        return rows, ops.astype(distinct[:, 0], indices.dtype)
+
 
 _register_segments("Sum", 0)
 _register_segments("Mean", 1)

@@ -197,6 +197,20 @@ _register_slice_assign("ResourceStridedSliceAssign", Variable)
 _register_slice_assign("StridedSliceAssign", Ref)
 
 
+@lowers("TemporaryVariable")
+def temporary_variable(*, shape: Any, dtype: DType) -> Ref:
+    """TensorFlow 1 sums into one for `accumulate_n`."""
+    variable = GraphVariable("temporary")
+    if shape is not None and None not in shape:
+        write(variable, ops.zeros(shape, dtype=dtype))
+    return Ref(variable)
+
+
+@lowers("DestroyTemporaryVariable")
+def destroy_temporary_variable(ref: Ref) -> Tensor:
+    return _discarded(ref.variable)
+
+
 @lowers("ResourceGather")
 def resource_gather(
     resource: Variable, indices: Tensor, *, batch_dims: int = 0, scope: Scope
