@@ -1,10 +1,13 @@
 """Programs that give a wrong result or never compile unless tracing takes special care."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import opweave as ow
 from opweave.execution.tracing import trace_function
+from opweave.frontends.graph.registry import REGISTRY
 from opweave.ir import dims
 from opweave.ir.types import TensorType
 
@@ -76,7 +79,9 @@ def test_long_chains_of_slices_on_an_open_axis(backend):
         assert float(compiled(x)) == wanted.sum() * 2
 
 
-def test_a_loop_whose_sizes_come_from_a_registered_op():
+def test_a_loop_whose_sizes_come_from_a_registered_op(request):
+    request.addfinalizer(lambda: REGISTRY.pop("Positives"))
+
     @ow.register_op("Positives", results=lambda x: ow.TensorSpec(x.dtype, [None]))
     def positives(x):
         return x[x > 0]
@@ -108,3 +113,16 @@ def test_a_size_that_a_rewrite_makes_constant_is_still_bound():
         return ow.raw.Slice(x, [0], ow.concat([ow.asarray([2]), counts * 2])[:1]) * 2
 
     assert head(ow.ones(5), ow.asarray(np.arange(100))).numpy().tolist() == [2, 2]
+
+
+def test_every_small_slice_of_an_open_axis():
+    size, ends = dims.Symbol(), [None, -4, -2, -1, 0, 1, 3]
+    for part in itertools.starmap(slice, itertools.product(ends, ends, [1, 2, -1, -3])):
+        types = [TensorType(np.dtype("float32"), (size.dim,))]
+        (result,) = trace_function(lambda x, part=part: x[part], types).graph.outputs
+        start = result.producer.operation.starts[0] if result.producer else 0
+        for length in range(6):
+            first, count = (
+                dims.substitute(dim, {size: length}.get) for dim in (start, result.type.size)
+            )
+            assert [first + n * part.step for n in range(count)] == [*range(length)[part]]

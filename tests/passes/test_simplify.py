@@ -1,37 +1,19 @@
 """Each rewrite as text before and after and by value, and cases in which it must not fire."""
 
-import dataclasses
-
 import numpy as np
 import pytest
+from passes.harness import OPEN, assert_same_values, random, rewritten, rules_of, traced
 
 import opweave as ow
 from opweave import dtypes
 from opweave import operations as ops
-from opweave.execution.tracing import trace_function
-from opweave.ir import dims
 from opweave.ir.text import to_text
-from opweave.ir.types import TensorType
-from opweave.ir.verify import verify
 from opweave.passes import algebra, folding, loops, strides, views
 from opweave.passes.prepare import split_prepare
-from opweave.passes.rewrite import Rule, rewrite
 from opweave.passes.simplify import simplify
-from opweave.transforms.replay import Replay
 
-RULES = [
-    rule
-    for module in (algebra, folding, loops, strides, views)
-    for rule in vars(module).values()
-    if isinstance(rule, Rule)
-]
+RULES = rules_of(algebra, folding, loops, strides, views)
 MAGIC = 12582912.0  # 1.5 * 2**23: adding it to a float32 rounds to a whole number.
-OPEN = dims.fresh(least=1)
-
-
-def random(*shape, seed=0):
-    return ow.asarray(np.random.default_rng(seed).uniform(0.5, 2, shape).astype(np.float32))
-
 
 W, A, B, S = random(4, 9), random(9, seed=1), random(9, seed=2), random(9, seed=3)
 WEIGHTS, BIAS, MEAN, VARIANCE = (ow.Variable(x) for x in (W, A, B, S))
@@ -128,40 +110,10 @@ STAYS = {
 }
 
 
-def traced(shape, function):
-    return trace_function(function, [TensorType(dtypes.float32, shape)])
-
-
-def rewritten(graph):
-    """Return the graph after all the rules, and the names of those that fired."""
-    fired = set()
-
-    def watched(rule):
-        def function(*arguments):
-            if (result := rule.function(*arguments)) is not None:
-                fired.add(rule.function.__name__)
-            return result
-
-        return dataclasses.replace(rule, function=function)
-
-    graph = rewrite(graph, list(map(watched, RULES)))
-    verify(graph)
-    return graph, fired
-
-
-def assert_same_values(tracing, graph, tolerance):
-    shape = [7 if size == OPEN else size for size in graph.inputs[0].type.shape]
-    x = ow.asarray(np.random.default_rng(9).normal(size=shape).astype(np.float32))
-    operands = [x, *(variable.read() for variable in tracing.read)]
-    before, after = (Replay({}).call(each, operands) for each in (tracing.graph, graph))
-    for got, want in zip(after, before, strict=True):
-        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * 10)
-
-
 @pytest.mark.parametrize("case", FIRES)
 def test_rule_fires(case, expect_text):
     tracing = traced(*FIRES[case])
-    graph, fired = rewritten(tracing.graph)
+    graph, fired = rewritten(tracing.graph, RULES)
     assert case.partition(".")[0] in fired
     expect_text(case, before=to_text(tracing.graph), after=to_text(graph))
     assert_same_values(tracing, graph, 1e-6)
@@ -171,7 +123,7 @@ def test_rule_fires(case, expect_text):
 @pytest.mark.parametrize("case", STAYS)
 def test_rule_does_not_fire(case):
     tracing = traced(*STAYS[case])
-    assert rewritten(tracing.graph)[1] == set()
+    assert rewritten(tracing.graph, RULES)[1] == set()
     assert_same_values(tracing, simplify(tracing.graph, False), 0)
 
 
