@@ -1,4 +1,5 @@
 import io
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from opweave.models.instance import Instance
 from opweave.models.model import Model
 from opweave.models.specs import Port
 from opweave.sql.evaluation import models
-from opweave.sql.readers import csv_input
+from opweave.sql.readers import blocks, csv_input, parquet_pages
 from opweave.sql.writers import tables
 
 TABLE = b"id,b,a\n1,10,1.5\n2,20,2.5\n3,30,\n"
@@ -206,15 +207,24 @@ def test_base64_objects_are_bytes():
 
 
 @pytest.mark.parametrize("is_nullable", [False, True])
+@pytest.mark.parametrize("limit", [0, 2000, 10**6])
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
-def test_plain_parquet_pages_are_read_as_arrow_reads_them(is_nullable, version):
-    numbers = np.random.default_rng(0).integers(-999, 999, 3000)
-    arrays = {kind: pa.array(numbers.astype(kind)) for kind in ("f4", "f8", "i4", "i8", "u4")}
+def test_parquet_pages_are_read_as_arrow_reads_them(monkeypatch, is_nullable, limit, version):
+    monkeypatch.setattr(blocks, "LARGE_BYTES", 0)
+    read = parquet_pages.read
+    monkeypatch.setattr(parquet_pages, "read", spy := mock.Mock(wraps=read))
+    rng = np.random.default_rng(0)
+    numbers = rng.integers(-999, 999, 3000).repeat(rng.choice([1, 1, 20], 3000))[:3000]
+    arrays = {kind: pa.array(numbers.astype(kind)) for kind in ("f4", "f8", "i8")}
+    arrays["same"] = pa.array([7] * 3000)
     table = pa.table(arrays, pa.schema((k, x.type, is_nullable) for k, x in arrays.items()))
-    table = table.append_column("holes", pa.array(numbers, mask=numbers > 990))
-    options = {"use_dictionary": ["i4"], "data_page_size": 4000, "write_statistics": is_nullable}
+    table = table.append_column("holes", pa.array(numbers, mask=numbers > 900))
+    options = {"use_dictionary": limit > 0, "dictionary_pagesize_limit": limit or None}
+    options |= {"data_page_size": 500, "write_batch_size": 100, "write_statistics": is_nullable}
     pq.write_table(table, file := io.BytesIO(), 2000, data_page_version=version, **options)
     assert select("SELECT * FROM S3Object", file.getvalue(), format="parquet") == table.to_pydict()
+    taken = [read(*call.args) is not None for call in spy.call_args_list]
+    assert sum(taken) == (6 if version == "1.0" else 0)
 
 
 def command(*arguments):
@@ -235,10 +245,12 @@ def test_the_command_writes_each_format_and_keeps_a_file_on_failure(tmp_path, ca
         assert " ".join(capfd.readouterr().out.split()).endswith(text)
 
 
-def test_a_damaged_parquet_page_is_an_error_or_is_read_as_arrow_reads_it():
-    table, rng = pa.table({"n": np.arange(300.0)}), np.random.default_rng(1)
-    pq.write_table(table, file := io.BytesIO(), use_dictionary=False, write_statistics=False)
-    for place in rng.integers(4, 60, 150):
+@pytest.mark.parametrize("is_indexed", [False, True])
+def test_a_damaged_parquet_page_is_an_error_or_is_read_as_arrow_reads_it(monkeypatch, is_indexed):
+    monkeypatch.setattr(blocks, "LARGE_BYTES", 0)
+    table, rng = pa.table({"n": np.arange(30.0) % 5}), np.random.default_rng(1)
+    pq.write_table(table, file := io.BytesIO(), use_dictionary=is_indexed, write_statistics=False)
+    for place in rng.integers(4, 90, 100):
         data = bytearray(file.getvalue())
         data[place] = rng.integers(256)
         try:

@@ -74,10 +74,10 @@ class _File:
             names = [name for name in names if name in found]
         paths = enumerate(reader.reader.column_paths)
         self._leaves = [index for index, path in paths if path[0] in names]
-        # The leaves that are whole columns, if all the needed ones are.
+        # The leaves that are whole columns, if all the needed ones are and a compile will pay.
         fields = [field for field in reader.schema_arrow if field.name in names]
         is_flat = not any(pa.types.is_nested(field.type) for field in fields)
-        is_flat = is_flat and len(fields) == len(self._leaves)
+        is_flat = is_flat and source.is_large and len(fields) == len(self._leaves)
         self._flat = dict(zip(self._leaves, fields, strict=True)) if is_flat else {}
 
     def _file(self) -> Any:
@@ -131,20 +131,23 @@ class _File:
 
     def _whole_group(self, number: int, group: Any) -> Batch:
         with _explained():
-            plain = {leaf: self._plain(group, leaf) for leaf in self._flat}
-            others = [leaf for leaf in self._leaves if plain.get(leaf) is None]
-            table = self._reader().read_row_group(number, others, use_threads=False)
-            arrays, names = list(map(columns.whole, table.columns)), table.schema.names
-            if plain:
-                arrays = list((plain | dict(zip(others, arrays, strict=True))).values())
-                names = [field.name for field in self._flat.values()]
-            return self._batch(table.num_rows, names, arrays)
+            found = {leaf: self._numbers(group, leaf) for leaf in self._flat}
+            others = [leaf for leaf in self._leaves if found.get(leaf) is None]
+            names = [field.name for field in self._flat.values()]
+            if others:
+                table = self._reader().read_row_group(number, others, use_threads=False)
+                arrays = list(map(columns.whole, table.columns))
+                if not found:
+                    return self._batch(table.num_rows, table.schema.names, arrays)
+                found |= zip(others, arrays, strict=True)
+            return self._batch(group.num_rows, names, list(found.values()))
 
-    def _plain(self, group: Any, leaf: int) -> pa.Array | None:
+    def _numbers(self, group: Any, leaf: int) -> pa.Array | None:
         chunk, field = group.column(leaf), self._flat[leaf]
-        start, size = chunk.data_page_offset, chunk.total_compressed_size
+        start = chunk.dictionary_page_offset or chunk.data_page_offset
+        size = chunk.total_compressed_size
         is_inside = 0 <= start <= start + size <= (self._source.size or 0)
-        if not is_inside or not parquet_pages.is_plain(chunk, field.type):
+        if not is_inside or not parquet_pages.suits(chunk, field.type):
             return None
         data = memoryview(self._file().get_stream(start, size).read_buffer(size)).cast("B")
         return parquet_pages.read(data, group.num_rows, field.type, field.nullable)

@@ -1,71 +1,104 @@
-"""Columns of plain numbers in Snappy pages, which cramjam unpacks twice as fast as Arrow does."""
+"""Numbers without nulls in Snappy pages, which cramjam unpacks twice as fast as Arrow does."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import cramjam
+import numpy as np
 import pyarrow as pa
 
-_TYPES = {"DOUBLE": pa.float64(), "FLOAT": pa.float32(), "INT64": pa.int64(), "INT32": pa.int32()}
-_ALIGNMENT = 64
-# The numbers of the fields of parquet.thrift's PageHeader and DataPageHeader, and of its enums.
-_TYPE, _SIZE, _STORED_SIZE, _DATA_PAGE_HEADER = 1, 2, 3, 5
-_COUNT, _ENCODING = 1, 2
-_DATA_PAGE = _PLAIN = 0
+from opweave.dtypes import Array
+from opweave.sql.readers.scanning.code import scanners
+from opweave.sql.readers.scanning.function import PADDING
+
+_TYPES = {"DOUBLE": pa.float64(), "INT64": pa.int64()}
+_WIDTH = 8
+_ROOM = 64  # More than a page's levels take, and it keeps the values aligned.
+# The numbers of the fields of parquet.thrift's page headers, and of its enums.
+_TYPE, _SIZE, _STORED_SIZE, _COUNT, _ENCODING = 1, 2, 3, 1, 2
+_DATA_PAGE, _DICTIONARY_PAGE = 0, 2
+_HEADERS = {_DATA_PAGE: 5, _DICTIONARY_PAGE: 7}
+_PLAIN, _INDEXED = 0, (2, 8)
 # The types of Thrift's compact protocol.
 _BOOLEANS, _INTEGERS, _BINARY, _STRUCT = (1, 2), (4, 5, 6), 8, 12
 
 
-def is_plain(chunk: Any, kind: pa.DataType) -> bool:
+class _Page(NamedTuple):
+    is_dictionary: bool
+    encoding: int
+    values: int
+    size: int
+    stored: memoryview
+
+
+def suits(chunk: Any, kind: pa.DataType) -> bool:
     """Tell from its metadata whether a column chunk is worth giving to `read`."""
-    return (
-        chunk.compression == "SNAPPY"
-        and _TYPES.get(chunk.physical_type, pa.null()) == kind
-        and set(chunk.encodings) <= {"PLAIN", "RLE", "BIT_PACKED"}
-        and not (chunk.is_stats_set and chunk.statistics.null_count)
+    is_numeric = (
+        chunk.compression == "SNAPPY" and _TYPES.get(chunk.physical_type, pa.null()) == kind
     )
+    return is_numeric and not (chunk.is_stats_set and chunk.statistics.null_count)
 
 
 def read(data: memoryview, rows: int, kind: pa.DataType, is_nullable: bool) -> pa.Array | None:
     """Return the values of a chunk. Whatever is unusual or damaged is left to Arrow."""
-    size = rows * kind.byte_width
+    buffer = pa.allocate_buffer(_ROOM + rows * _WIDTH)
     try:
-        pages = list(_pages(data, rows, kind.byte_width))
-        # A page's levels come before its values. Unpacked from the last to the first, each page
-        # covers the levels of the one after it, and only the first one's need room of their own.
-        room = -(-max(levels for *_, levels in pages) // _ALIGNMENT) * _ALIGNMENT
-        buffer, end = pa.allocate_buffer(room + size), room + size
-        for stored, full_size, levels in reversed(pages):
-            _unpack(
-                stored, memoryview(buffer).cast("B")[end - full_size : end], levels, is_nullable
-            )
-            end -= full_size - levels
+        _decode(list(_pages(data)), np.frombuffer(buffer, np.uint8), is_nullable)
     except (ValueError, LookupError, TypeError, RecursionError, cramjam.DecompressionError):
         return None
-    return pa.Array.from_buffers(kind, rows, [None, buffer.slice(room)])
+    return pa.Array.from_buffers(kind, rows, [None, buffer.slice(_ROOM)])
 
 
-def _pages(data: memoryview, rows: int, width: int) -> Iterator[tuple[memoryview, int, int]]:
-    """Yield each page as it is stored, its full size, and the bytes that precede its values."""
-    offset = 0
-    while rows:
-        header, offset = _struct(data, offset)
-        count, size = header[_DATA_PAGE_HEADER][_COUNT], header[_SIZE]
-        kinds = header[_TYPE], header[_DATA_PAGE_HEADER][_ENCODING]
-        # A null has a level but no value. Levels take at most a byte a row, and some headers.
-        levels = size - count * width
-        if kinds != (_DATA_PAGE, _PLAIN) or not 0 < count <= rows or not 0 <= levels <= count + 16:
-            raise ValueError
-        stored = data[offset:][: header[_STORED_SIZE]]
-        yield stored, size, levels
-        offset, rows = offset + len(stored), rows - count
+def _decode(pages: list[_Page], out: Array, is_nullable: bool) -> None:
+    """A plain page is unpacked in place, last first, so that the one before covers its levels."""
+    dictionary, end = np.empty(0, np.uint8), len(out)
+    if pages[0].is_dictionary:
+        page = pages.pop(0)
+        _require(page.size == page.values * _WIDTH <= end and page.encoding in (_PLAIN, *_INDEXED))
+        dictionary = _unpacked(page, np.empty(page.size, np.uint8), b"")
+    _require(_ROOM + sum(page.values for page in pages) * _WIDTH == end)
+    for page in reversed(pages):
+        start, levels = end - page.values * _WIDTH, _no_nulls(page.values) if is_nullable else b""
+        _require(not page.is_dictionary and 0 < page.size <= len(out))
+        if page.encoding == _PLAIN:
+            _unpacked(page, out[start - len(levels) : end], levels)
+        else:
+            _require(page.encoding in _INDEXED)
+            padded = np.zeros(page.size + PADDING, np.uint8)
+            size = len(_unpacked(page, padded[: page.size], levels))
+            counts = size, page.values, len(dictionary) // _WIDTH
+            _require(scanners().look_up(padded[len(levels) :], *counts, dictionary, out[start:end]))
+        end = start
 
 
-def _unpack(stored: memoryview, page: memoryview, levels: int, is_nullable: bool) -> None:
-    if cramjam.snappy.decompress_raw_into(stored, page) != len(page):
+def _require(condition: object) -> None:
+    if not condition:
         raise ValueError
-    if levels != (4 + int.from_bytes(page[:4], "little") if is_nullable else 0):
-        raise ValueError
+
+
+def _no_nulls(count: int) -> bytes:
+    """Return the levels of so many values that are all there: their size, and one run of ones."""
+    digits = [count << 1 >> shift & 0x7F for shift in range(0, count.bit_length() + 1, 7)]
+    run = bytes([*(digit | 0x80 for digit in digits[:-1]), digits[-1], 1])
+    return len(run).to_bytes(4, "little") + run
+
+
+def _unpacked(page: _Page, room: Array, levels: bytes) -> Array:
+    """Fill the room with a page that starts with these levels, and return what follows them."""
+    _require(cramjam.snappy.decompress_raw_into(page.stored, room.data) == len(room) == page.size)
+    _require(room[: len(levels)].tobytes() == levels)
+    return room[len(levels) :]
+
+
+def _pages(data: memoryview) -> Iterator[_Page]:
+    place = 0
+    while place < len(data):
+        header, place = _struct(data, place)
+        own, stored = header[_HEADERS[header[_TYPE]]], data[place:][: header[_STORED_SIZE]]
+        _require(own[_COUNT] > 0 and len(stored) == header[_STORED_SIZE])
+        is_dictionary = header[_TYPE] == _DICTIONARY_PAGE
+        yield _Page(is_dictionary, own[_ENCODING], own[_COUNT], header[_SIZE], stored)
+        place += len(stored)
 
 
 def _struct(data: memoryview, offset: int) -> tuple[dict[int, Any], int]:
