@@ -59,7 +59,16 @@ __all__ = [*_MODULES, *_HOMES]
 
 
 def _import(module: str) -> object:
-    return __import__(f"{__name__}.{module}", fromlist=["__name__"])
+    import gc
+
+    # An import makes many objects and no garbage, so a search for cycles would only slow a start.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return __import__(f"{__name__}.{module}", fromlist=["__name__"])
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def __getattr__(name: str) -> object:

@@ -74,7 +74,7 @@ before = set(sys.modules)
 import opweave as ow
 model = ow.load_compiled(sys.argv[1])
 model(np.zeros((1, 300), np.float32))
-assert not {"opweave.operations", "opweave.ir.graph"} & set(sys.modules)
+assert not {"opweave.operations", "opweave.ir.graph", "opweave.models.specs"} & set(sys.modules)
 assert model([[0] * 300] * 2)["output_0"].tolist() == [[0] * 200] * 2
 print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
 """

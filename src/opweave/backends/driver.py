@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from opweave import dtypes
-from opweave.backends.executable import KernelTime, Script
+from opweave.backends.executable import Script
+from opweave.backends.profile import KernelTime
 from opweave.ir import dims
 from opweave.ir.dims import Expr, Symbol
 from opweave.ir.graph import Graph, Node, Operation, Value

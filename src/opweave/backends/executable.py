@@ -4,13 +4,10 @@ A script is Python source that defines `run`. Only numbered names and those in `
 it, so nothing from a model is ever code. Compiled models store scripts: keep what those names mean.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,26 +19,14 @@ from opweave.runtime import arenas, cancel
 from opweave.runtime.gate import Code, Guard, addresses
 from opweave.runtime.loader import Image
 
+if TYPE_CHECKING:
+    from opweave.backends.profile import KernelTime
+
 Runner: TypeAlias = Callable[..., tuple[Any, ...]]
 # Takes arrays or tensors, and returns a tensor or a tuple of them, or None if it does not apply.
 FastCall: TypeAlias = Callable[..., Any]
 _Types: TypeAlias = Sequence[tuple[DType, Sequence[int]]]
 _FILE = "<opweave program>"
-
-
-@dataclass
-class KernelTime:
-    """What one kernel or host op cost over the profiled calls."""
-
-    kind: str
-    result: str
-    nodes: tuple[str, ...]
-    native: bool
-    calls: int = 0
-    seconds: float = 0.0
-    flops: float = 0.0
-    parts: tuple[tuple[tuple[str, ...], float], ...] = ()  # As in `KernelProfile`.
-    max_threads: int = 1
 
 
 class Script(NamedTuple):
@@ -73,8 +58,8 @@ class Executable:
         self,
         script: Script,
         native: NativeCode | None = None,
-        kernels: Sequence[KernelTime] = (),
-        counters: Sequence[tuple[Sequence[KernelTime], Array]] = (),
+        kernels: Sequence["KernelTime"] = (),
+        counters: Sequence[tuple[Sequence["KernelTime"], Array]] = (),
         listing: str = "",
     ) -> None:
         self.script, self.native, self.listing = script, native, listing
@@ -90,7 +75,7 @@ class Executable:
         return compile(self.script.text, _FILE, "exec")
 
     @property
-    def kernels(self) -> list[KernelTime]:
+    def kernels(self) -> list["KernelTime"]:
         """What the calls so far have cost, if it was compiled with `profile`."""
         for kernels, counters in self._counters:
             for kernel, (nanoseconds, calls, flops) in zip(kernels, counters.tolist(), strict=True):

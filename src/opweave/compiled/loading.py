@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import mmap
 import os
 import stat
@@ -18,9 +17,8 @@ from opweave.execution.pattern import Key, Pattern, from_description
 from opweave.execution.program import Program
 from opweave.execution.selector import Selector
 from opweave.formats.container import Container
-from opweave.models import arguments
 from opweave.models.model import Model
-from opweave.models.specs import ports_from_data
+from opweave.models.stored_ports import StoredPorts
 from opweave.runtime import machine
 
 
@@ -47,7 +45,7 @@ class CompiledFile:
         self._root = root = self.container.root
         self.signatures: list[str] = list(root["signatures"])
         self.target: str = _best_target(root, name)
-        if missing := [p for m, p in root["packages"].items() if not importlib.util.find_spec(m)]:
+        if missing := [p for m, p in root["packages"].items() if not _is_installed(m)]:
             raise UnsupportedError(
                 f"'{name}' has ops that run on the host. Install what they need: "
                 f"pip install {' '.join(missing)}"
@@ -70,22 +68,20 @@ class CompiledFile:
         return Model(instance, self.signatures)
 
 
-class CompiledInstance(Selector):
+class CompiledInstance(Selector, StoredPorts):
     """What a `Model` needs of an instance, for programs that are all there already."""
 
     def __init__(
         self,
         file: CompiledFile,
-        interface: dict[str, Any],
+        interface: Mapping[str, Any],
         variants: Sequence[Any],
         state: list[Variable],
     ) -> None:
-        super().__init__()
-        self.file, self._interface, self._variants, self._state = file, interface, variants, state
-        self.inputs = ports_from_data(interface["inputs"])
-        self.outputs = ports_from_data(interface["outputs"])
-        self.output_specs = {name: port.spec for name, port in self.outputs.items()}
-        self.defaults, self.features = interface["defaults"], interface["features"]
+        Selector.__init__(self)
+        StoredPorts.__init__(self, interface)
+        self.file, self._variants, self._state = file, variants, state
+        self.features = interface["features"]
         self.traits = tuple(interface["traits"])
         self.host_steps: list[str] = interface["host_steps"]
         self.variables = {name: state[index] for name, index in interface["variables"].items()}
@@ -95,6 +91,10 @@ class CompiledInstance(Selector):
     @property
     def dispatch(self) -> Selector:
         return self
+
+    @property
+    def output_specs(self) -> dict[str, Any]:
+        return {name: port.spec for name, port in self.outputs.items()}
 
     def warm_up(self) -> None:
         for index in range(len(self._variants)):
@@ -126,7 +126,9 @@ class CompiledInstance(Selector):
         for index, pattern in enumerate(self._patterns):
             if pattern.accepts(key, arrays):
                 return pattern, self._program(index)
-        arguments.check_shapes(self.inputs, arrays)
+        from opweave.models.arguments import check_shapes
+
+        check_shapes(self.inputs, arrays)
         given = ", ".join(f"{dtypes.name(array.dtype)}{list(array.shape)}" for array in arrays)
         raise ShapeError(
             f"'{self.file.name}' has no code for inputs of {given}, since the model cannot be "
@@ -151,6 +153,15 @@ def _unpickle(path: str, checksum: int, signature: str, state: list[Variable]) -
     if file.container.checksum != checksum:
         raise OpweaveError(f"'{path}' has changed since this model was pickled.")
     return file.model(signature, state).instance
+
+
+def _is_installed(module: str) -> bool:
+    from importlib.util import find_spec  # A numeric model never comes here.
+
+    try:
+        return find_spec(module) is not None
+    except ModuleNotFoundError:  # The package around it is missing.
+        return False
 
 
 def _name_of(path: Any) -> str:

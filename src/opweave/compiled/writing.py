@@ -23,9 +23,10 @@ from opweave.execution.program import Roles
 from opweave.execution.stages import compile_program
 from opweave.formats.atomic import replacing
 from opweave.formats.container_writer import ContainerWriter
+from opweave.models import stored_ports
 from opweave.models.instance import Instance
 from opweave.models.model import Model
-from opweave.models.specs import Port, ports_to_data
+from opweave.models.specs import Port
 from opweave.primitives.host import Host
 from opweave.runtime import collector
 
@@ -141,8 +142,10 @@ def _interface(signature: Signature, state: list[Variable]) -> dict[str, Any]:
     specs, graph = instance.output_specs, signature.variants[0].tracing.graph
     return {
         "name": signature.name,
-        "inputs": ports_to_data(instance.inputs),
-        "outputs": ports_to_data({n: Port(specs[n], p.parts) for n, p in instance.outputs.items()}),
+        "inputs": stored_ports.to_data(instance.inputs),
+        "outputs": stored_ports.to_data(
+            {n: Port(specs[n], p.parts) for n, p in instance.outputs.items()}
+        ),
         "defaults": dict(instance.defaults),
         "features": dict(instance.features),
         "traits": list(instance.traits),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import sys
 import threading
@@ -204,7 +203,8 @@ def _kept(tensor: Tensor) -> Data:
 
 def copy_on(variable: Variable, device: Device) -> Variable:
     """Return another variable like it, on a device unless it holds strings."""
-    twin = copy.copy(variable)
+    twin = object.__new__(type(variable))
+    vars(twin).update(variable.__getstate__())
     if device != twin._device:
         tensor = placed(tensor_of(twin._array), device)
         twin._weight, twin._device = Weight(_kept(tensor)), tensor.device

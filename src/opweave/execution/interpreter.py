@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import optree
 
-from opweave.backends.executable import FastCall, KernelTime
+from opweave.backends.executable import FastCall
+from opweave.backends.profile import KernelTime
 from opweave.core.device import Device
 from opweave.core.primitive import context
 from opweave.core.tensor import Data, Tensor, placed

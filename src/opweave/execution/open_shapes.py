@@ -1,5 +1,6 @@
 """The types for which to compile a function ahead of its calls, from those that it declares."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from opweave.core.spec import TensorSpec
@@ -9,6 +10,9 @@ from opweave.ir.types import TensorType
 
 # The sizes that kernels are tiled for, on a first axis and on any other. Every size runs.
 _BATCH_HINT, _LENGTH_HINT = 8, 128
+# An example of this many elements fills the tiles by itself, so any batch is tiled as a batch of
+# one is, and shares its packed weights.
+_LARGE_EXAMPLE = 4096
 
 
 def one_example(specs: Sequence[TensorSpec]) -> list[TensorType] | None:
@@ -20,16 +24,19 @@ def one_example(specs: Sequence[TensorSpec]) -> list[TensorType] | None:
 def tied(specs: Sequence[TensorSpec]) -> list[TensorType]:
     """Open axes at the same position have one size, which is not 0, as in most calls."""
     symbols: dict[int, Dim] = {}
-    return _with_sizes(specs, lambda axis: symbols.setdefault(axis, _symbol(axis, 1)))
+    return _with_sizes(specs, lambda axis: symbols.setdefault(axis, _symbol(specs, axis, 1)))
 
 
 def independent(specs: Sequence[TensorSpec], least: int) -> list[TensorType]:
     """Every open axis has a size of its own, from `least` up."""
-    return _with_sizes(specs, lambda axis: _symbol(axis, least))
+    return _with_sizes(specs, lambda axis: _symbol(specs, axis, least))
 
 
-def _symbol(axis: int, least: int) -> Dim:
-    return dims.fresh(least=least, hint=_LENGTH_HINT if axis else _BATCH_HINT)
+def _symbol(specs: Sequence[TensorSpec], axis: int, least: int) -> Dim:
+    shapes = (spec.shape or () for spec in specs)
+    example = max(math.prod(size or _LENGTH_HINT for size in shape[1:]) for shape in shapes)
+    batch = _BATCH_HINT if example < _LARGE_EXAMPLE else 1
+    return dims.fresh(least=least, hint=_LENGTH_HINT if axis else batch)
 
 
 def _with_sizes(specs: Sequence[TensorSpec], open_size: Callable[[int], Dim]) -> list[TensorType]:

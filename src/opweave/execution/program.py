@@ -1,7 +1,5 @@
 """A compiled function, bound to its variables. Running one needs no compiler."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
@@ -20,8 +18,7 @@ from opweave.execution.lock import Lock
 from opweave.runtime.gate import Guard
 
 if TYPE_CHECKING:
-    from opweave.backends.executable import KernelTime
-    from opweave.primitives.indexing import Scatter
+    from opweave.backends.profile import KernelTime
 
 # From the present values of the variables that are weights to the arrays that the code reads.
 Prepare: TypeAlias = Callable[[Sequence[Weight]], Sequence[Array]]
@@ -52,7 +49,7 @@ class Roles(NamedTuple):
     weights: Sequence[int]
     state: Sequence[int]
     written: Sequence[int]
-    scatters: Sequence[Sequence[Scatter]]
+    scatters: Sequence[Sequence[Any]]
 
 
 class _Linked:
@@ -86,7 +83,7 @@ class Program:
         self._linked: _Linked | None = None
 
     @property
-    def kernels(self) -> list[KernelTime]:
+    def kernels(self) -> list["KernelTime"]:
         return self.executable.kernels
 
     def __call__(self, *inputs: Data) -> Any:

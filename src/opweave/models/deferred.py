@@ -19,7 +19,7 @@ from opweave.execution.pattern import Arguments, Key, Pattern
 from opweave.execution.program import Program, StaleError
 from opweave.execution.shape_policy import ShapePolicy, Variant
 from opweave.models.snapshot import Snapshot
-from opweave.models.specs import ports_from_data, ports_to_data
+from opweave.models.stored_ports import StoredPorts, to_data
 from opweave.runtime import cache
 
 if TYPE_CHECKING:
@@ -37,26 +37,27 @@ def describe(instance: Instance, signatures: Sequence[str], identity: str) -> di
         "identity": identity,
         "signature": instance.signature,
         "signatures": list(signatures),
-        "inputs": ports_to_data(instance.inputs),
-        "outputs": ports_to_data(instance.outputs),
+        "inputs": to_data(instance.inputs),
+        "outputs": to_data(instance.outputs),
         "defaults": dict(instance.defaults),
     }
 
 
-class DeferredInstance:
+class DeferredInstance(StoredPorts):
     """`load` gives the ordinary instance, from the files as they were when this one was made."""
 
     def __init__(
         self, description: dict[str, Any], options: Options, load: Callable[[], Instance]
     ) -> None:
         self.options, self.signature = options, description["signature"]
-        self.inputs = ports_from_data(description["inputs"])
-        self.outputs = ports_from_data(description["outputs"])
-        self.defaults = description["defaults"]
-        specs = {name: port.spec for name, port in self.outputs.items()}
-        if all(spec.dtype is not None and spec.shape is not None for spec in specs.values()):
-            self.output_specs = specs
+        super().__init__(description)
         self.dispatch = _CachedPrograms(description["identity"], options, load)
+
+    @property
+    def output_specs(self) -> Any:
+        specs = {name: port.spec for name, port in self.outputs.items()}
+        is_declared = all(s.dtype is not None and s.shape is not None for s in specs.values())
+        return specs if is_declared else self._become_ordinary().output_specs
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):

@@ -27,7 +27,7 @@ from opweave.execution.tracing import Tracing, trace_function
 from opweave.ir import dims
 from opweave.ir.dims import Dim
 from opweave.ir.types import TensorType
-from opweave.models import arguments
+from opweave.models import arguments, stored_ports
 from opweave.models.definition import DEFAULT_SIGNATURE, Definition, Resources
 from opweave.models.identity import Identity, name_weights
 from opweave.models.pickling import dumps
@@ -57,6 +57,7 @@ class Instance:
         self.signature, self._identity = signature, identity
         self.inputs, self.outputs = definition.inputs, definition.outputs
         self.defaults = definition.defaults
+        self.ready_types = stored_ports.ready_types(stored_ports.to_data(self.inputs))
         state = definition.resources if state is None else state
         self.resources: Resources = _with_own_variables(state, options.device)
         if twin:

@@ -1,40 +1,36 @@
-"""What users hold and call. It checks and converts arguments, and imports no compiler."""
+"""What users hold and call. It imports as little as it can, since that is most of a start."""
 
 from __future__ import annotations
 
+import functools
+import importlib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from opweave import dtypes
 from opweave.core.context import context
-from opweave.errors import OpweaveError, quoted
+from opweave.errors import OpweaveError
 from opweave.execution import fast_path
 from opweave.execution.fast_path import no_fast_path
-from opweave.models import arguments, features, tables
-from opweave.models.specs import KernelProfile, TensorSpec
 
 if TYPE_CHECKING:
     from opweave.core.tensor import Tensor
     from opweave.core.variable import Variable
     from opweave.execution.tracing import Tracing
     from opweave.models.instance import Instance
+    from opweave.models.specs import KernelProfile, TensorSpec
 
 
 class Model:
     """What `load` returns. Call it from any number of threads."""
 
     def __init__(self, instance: Instance, signatures: Sequence[str] = ()) -> None:
-        # All else is behind this. A call needs only its `inputs`, `defaults` and `dispatch`.
+        # All else is behind this. A call with arrays of the `ready_types` needs only `dispatch`.
         self.instance = instance
         self._signatures = tuple(signatures)
         self._fast_call = no_fast_path
-        # An array of such a type needs no conversion. Strings do: an object may be anything.
-        self._ready_types = [
-            (name, spec.dtype if spec.kind == "dense" and spec.dtype != dtypes.string else None)
-            for name, spec in self.inputs.items()
-        ]
+        self._ready_types = instance.ready_types
 
     @fast_path.with_fast_path
     def __call__(self, inputs: Any = None, /, **named: Any) -> dict[str, Tensor]:
@@ -50,7 +46,7 @@ class Model:
         if context.trace is not None:
             return instance.inline(self.flatten(inputs))
         arrays = []
-        for name, dtype in self._ready_types:
+        for name, dtype in self._ready_types.items():
             array = inputs.get(name)
             if type(array) is not np.ndarray or array.dtype is not dtype:
                 break
@@ -60,7 +56,7 @@ class Model:
                 if (fast_call := instance.dispatch.fast_call) is not self._fast_call:
                     self._fast_call = fast_call
                     if fast_call is not no_fast_path:
-                        fast_path.take_fast_call(self, fast_call, instance.inputs)
+                        fast_path.take_fast_call(self, fast_call, self._ready_types)
                 return fast_call(*arrays) or instance.dispatch(*arrays)
         results = instance.dispatch(*self.flatten(inputs))
         if "" in inputs and "#0" in results:  # The caller uses the file's own names, all empty.
@@ -122,52 +118,14 @@ class Model:
 
     def flatten(self, inputs: Any = None, /, **named: Any) -> list[Any]:
         """Return the arrays that a call with these arguments passes on, checked and converted."""
-        ports = self.instance.inputs
         if named or type(inputs) is not dict:
             inputs = named if inputs is None else self._by_name(inputs, named)
-        if (
-            len(ports) == 1
-            and inputs
-            and inputs.keys() != ports.keys()
-            and self._are_features(inputs)
-        ):
-            ((name, port),) = ports.items()
-            records = features.to_records(self.instance.features, inputs)
-            inputs = {name: records[0] if port.spec.shape == () and len(records) == 1 else records}
-        return arguments.flatten(ports, self.instance.defaults, inputs)
+        return _calls().flatten(self.instance, inputs)
 
     def _by_name(self, given: Any, named: dict[str, Any]) -> dict[str, Any]:
-        """Join a call's positional argument to its keyword arguments."""
-        ports = self.instance.inputs
-        if type(given) is np.ndarray and len(ports) == 1 and not named:
-            return dict.fromkeys(ports, given)
-        if tables.is_table(given):
-            given = self._columns(tables.columns_of(given), named)
-        elif not isinstance(given, Mapping):
-            left = [name for name in ports if arguments.spelt_as_in(named, name) is None]
-            needed = [name for name in left if name not in self.instance.defaults] or left
-            if len(needed) != 1:
-                example = ", ".join(f"{name!r}: ..." for name in ports)
-                raise OpweaveError(f"This model takes its inputs by name: model({{{example}}}).")
-            given = {needed[0]: given}
-        if twice := named.keys() & given.keys():
-            raise OpweaveError(f"The input {min(twice)!r} is given twice.")
-        return {**given, **named}
-
-    def _columns(self, columns: dict[str, Any], named: dict[str, Any]) -> dict[str, Any]:
-        """Columns that the model has no use for are left out."""
-        if len(self.inputs) == 1 and self._are_features(columns):
-            known = self.instance.features
-            if found := {k: tables.cells(x) for k, x in columns.items() if k in known}:
-                return found
-            raise OpweaveError(f"No column is one of the model's features: {quoted(known)}.")
-        return tables.as_inputs(columns, {k: x for k, x in self.inputs.items() if k not in named})
-
-    def _are_features(self, given: Mapping[Any, Any]) -> bool:
-        """Tell whether these names leave out its only input, which holds tf.Example records."""
-        ((name, spec),) = self.inputs.items()
-        is_open = spec.dtype == dtypes.string and arguments.spelt_as_in(given, name) is None
-        return is_open and bool(self.instance.features)
+        if type(given) is np.ndarray and len(self._ready_types) == 1 and not named:
+            return dict.fromkeys(self._ready_types, given)
+        return _calls().by_name(self.instance, given, named)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.instance, self._signatures)
@@ -175,3 +133,8 @@ class Model:
     def __repr__(self) -> str:
         inputs = ", ".join(f"{name!r}: {spec}" for name, spec in self.inputs.items())
         return f"<Model ({inputs}) -> {list(self.instance.outputs)}>"
+
+
+@functools.cache
+def _calls() -> Any:
+    return importlib.import_module("opweave.models.calls")

@@ -1,7 +1,7 @@
 """What a model takes and gives, whatever format it came from."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -86,16 +86,3 @@ class Port:
             case "ragged":
                 return RaggedTensor(parts[0], parts[1:])
         return parts
-
-
-def ports_to_data(ports: Mapping[str, Port]) -> dict[str, Any]:
-    """Return ports as plain data, in the form that compiled models store."""
-    return {
-        name: [[s.dtype, s.shape, s.kind, s.scale, s.zero_point] for s in (port.spec, *port.parts)]
-        for name, port in ports.items()
-    }
-
-
-def ports_from_data(data: Mapping[str, Any]) -> dict[str, Port]:
-    specs = {name: [TensorSpec(*fields) for fields in port] for name, port in data.items()}
-    return {name: Port(spec, tuple(parts)) for name, (spec, *parts) in specs.items()}

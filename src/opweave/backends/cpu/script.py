@@ -10,7 +10,7 @@ from opweave.backends.cpu.kernels.base import Kernel
 from opweave.backends.cpu.kernels.chain import Chain
 from opweave.backends.cpu.region import Region
 from opweave.backends.driver import ScriptWriter
-from opweave.backends.executable import KernelTime
+from opweave.backends.profile import KernelTime
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
 from opweave.ir import dims

@@ -11,11 +11,12 @@ import numpy as np
 
 from opweave import dtypes
 from opweave.backends.driver import ScriptWriter, Step
-from opweave.backends.executable import Executable, KernelTime, Runner
+from opweave.backends.executable import Executable, Runner
 from opweave.backends.partition import into_regions, standing_for
 from opweave.backends.pjrt.buffers import resident, session, upload
 from opweave.backends.pjrt.lowering import can_lower
 from opweave.backends.pjrt.regions import Loop, Region
+from opweave.backends.profile import KernelTime
 from opweave.core.device import Device
 from opweave.core.primitive import FromDims
 from opweave.core.tensor import Data, DeviceTensor
