@@ -9,6 +9,7 @@ from opweave.backends import cpu
 from opweave.execution.tracing import trace_function
 from opweave.passes.in_place import update_in_place
 from opweave.primitives.control import While
+from opweave.primitives.ranking import TopK
 
 rng = np.random.default_rng(0)
 HEADS, ROOM, DEPTH, STEPS = 2, 70, 8, 40
@@ -92,3 +93,18 @@ def test_views_of_the_old_cache_keep_its_old_values(backend):
     cache = ow.asarray(rng.standard_normal((4, 4), np.float32))
     for got, want in zip(ow.function(run, backend=backend)(cache), run(cache), strict=True):
         np.testing.assert_allclose(got, want, 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "uint64"])
+def test_top_k_and_arg_max_rank_ties_and_nan_as_numpy_does(compare, use_target, dtype):
+    use_target(len(dtype))
+
+    def ranks(x):
+        tops = [TopK(k)(x) for k in (1, 5, x.type.shape[-1] // 2, x.type.shape[-1])]
+        return [*tops, ops.argmax(x, 1), ops.argmin(x, 1)]
+
+    rows = [rng.integers(0, 40, (3, length)).astype(dtype) for length in (333, 200, 5, 64)]
+    for x in rows if "float" in dtype else ():
+        x[0], x[1, ::3], x[1, 1] = -np.inf, np.nan, -np.inf
+    rows[1].sort()
+    assert all(kernel.native for kernel in compare(ranks, *([x] for x in rows)))

@@ -9,12 +9,14 @@ from opweave import operations as ops
 from opweave.backends import cpu
 from opweave.backends.cpu.assembly import Assembly
 from opweave.backends.cpu.kernels import GENERATORS
+from opweave.backends.cpu.primitives import ToBytes
 from opweave.backends.cpu.target import target_of
 from opweave.execution.dispatch import trace_to_compile
 from opweave.ir.types import TensorType
 from opweave.ir.verify import verify
 from opweave.passes.in_place import update_in_place
 from opweave.passes.prepare import split_prepare
+from opweave.primitives.ranking import TopK
 from opweave.runtime.compiler import assembly
 from opweave.runtime.machine import Machine
 
@@ -47,6 +49,7 @@ def everything(x, indices, quantised):
         ops.argmax(ops.log(ops.erf(ops.tanh(row))), 0),
         ops.astype(ops.astype(row, dtypes.float16) + 1, dtypes.dtype_of("bfloat16")),
         image @ ones(16, 1),
+        TopK(3)(row),
         *(ow.nn.attention(queries, keys, keys) for queries in (keys, keys[:1])),
         ops.astype(quantised, dtypes.int32) @ ones(16, 32, dtype=np.int32),
     ]
@@ -60,7 +63,7 @@ def test_every_kernel_compiles(name):
     graph = cpu.optimise(graph, False, target=target_of(machine))
     verify(graph)
     run = update_in_place(split_prepare(graph)[1])
-    assert {type(node.operation) for node in run.nodes} >= set(GENERATORS)
+    assert {type(node.operation) for node in run.nodes} >= set(GENERATORS) - {ToBytes}
     code = assembly(Assembly(run, target_of(machine), False).text(), machine)
     assert [instruction for instruction in instructions if instruction not in code] == []
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from opweave.backends.cpu.plan import Branch, Job, Loop, Place, Plan, Step
-from opweave.backends.cpu.primitives import Stored
+from opweave.backends.cpu.primitives import Stored, ToBytes
 from opweave.core.primitive import FromDims
 from opweave.ir.dims import Dim
 from opweave.ir.graph import Graph, Node, Value
@@ -19,6 +19,7 @@ from opweave.primitives.checks import Check, Require
 from opweave.primitives.control import Cond, While
 from opweave.primitives.elementwise import Bitcast, Cast, Elementwise
 from opweave.primitives.indexing import Gather, Scatter
+from opweave.primitives.ranking import TopK
 from opweave.primitives.reduce import ArgReduce, Cumulative, Reduce
 from opweave.primitives.shape import Broadcast, Concat, Iota, Pad, Reshape, Transpose, View
 
@@ -119,6 +120,9 @@ class _Block:
                 self._inline(node)
             case operation if isinstance(operation, _POINTWISE):
                 self._inline(node)
+            case TopK() | ToBytes():  # These use their result's memory as they like.
+                self._store(node.outputs[0])
+                self._anchor(node, self._job(node.outputs[0], node), inlines=False)
             case operation:
                 inlines = isinstance(operation, Reduce | ArgReduce | Cumulative)
                 self._anchor(node, self._epilogue_job(node), inlines)

@@ -18,6 +18,7 @@ from opweave.backends.cpu.primitives import (
     Depthwise,
     Product,
     Stored,
+    ToBytes,
     WinogradInput,
     WinogradProduct,
 )
@@ -153,17 +154,19 @@ class _Packer:
         """Multiply int8 weights by activations that are scaled by row, or by image for a window."""
         target, rank = self._target, len(product.strides)
         steps = _BYTE_STEPS if target.byte_pairs and not target.byte_dot else 0
-        first, extra = weights.ndim - rank - 2, -weights.type.shape[-2] % (4 * max(steps, 1))
-        stored, scales = quantize.narrowed(_deepened(weights, extra), dtypes.int8, first, steps)
-        spans = zip(range(-rank - 1, -1), weights.type.shape[first:], product.strides, strict=False)
-        axes = [axis for axis, size, stride in spans if (size, stride) != (1, 1)]
-        rows = quantize.to_bytes(x, [*axes, -1], target.byte_type or dtypes.uint8)
+        first, depth = weights.ndim - rank - 2, int(weights.type.shape[-2])
+        extra, factors = -depth % (4 * max(steps, 1)), quantize.channel_factors(weights, first)
+        levelled = _deepened(weights / factors, extra)
+        stored, scales = quantize.narrowed(levelled, dtypes.int8, first, steps)
+        spans = zip(weights.type.shape[first:], product.strides, strict=False)
+        shared = max((rank - axis for axis, span in enumerate(spans) if span != (1, 1)), default=0)
+        operation = ToBytes(target.byte_type or dtypes.uint8, depth + extra)
+        rows = quantize.to_bytes(x, factors, shared, operation)
         if steps:
             width = min(width, (2 if target.registers == 16 else 4) * target.lanes(x.dtype))
-        left = Narrow(_lengthened(rows.stored, extra))
-        sums = _narrow_product(replace(product, steps=steps), left, stored, width)
-        centred = ops.astype(sums, x.dtype) - rows.zero * quantize.column_totals(stored, first)
-        return centred * rows.scales * scales
+        packed = _in_groups(stored, 4, width, first)
+        sums = ops.astype(replace(product, group=4, steps=steps)(rows.words, packed), x.dtype)
+        return (sums - rows.zero * quantize.column_totals(stored, first)) * rows.scales * scales
 
     def _narrow_operands(self, x: Tensor, weights: Tensor) -> tuple[Narrow, Tensor] | None:
         if x.dtype != dtypes.int32:
@@ -269,17 +272,22 @@ def _deepened(weights: Tensor, extra: Dim) -> Tensor:
     return ops.matrix_transpose(_lengthened(ops.matrix_transpose(weights), extra))
 
 
+def _in_groups(weights: Tensor, group: int, width: int, axis: int) -> Tensor:
+    """Cut weights into panels, with each column's `group` of neighbouring rows together."""
+    weights = _deepened(weights, -weights.type.shape[-2] % group)
+    *leading, depth, columns = weights.type.shape
+    grouped = ops.matrix_transpose(_shaped(weights, *leading, depth // group, group, columns))
+    grouped = _shaped(grouped, *leading, depth // group, columns * group)
+    packed = _in_panels(grouped, width * group, axis)
+    return packed if is_weight_only(packed) else Stored()(packed)
+
+
 def _narrow_product(product: Product, x: Narrow, weights: Tensor, width: int) -> Tensor:
     """Multiply narrow integers in groups that fill an int32, then take out the zero point."""
     group, axis = 4 // x.tensor.dtype.itemsize, weights.ndim - len(product.strides) - 2
-    *leading, depth, columns = weights.type.shape
-    extra = -depth % group
-    grouped = _shaped(_deepened(weights, extra), *leading, (depth + extra) // group, group, columns)
-    grouped = _shaped(ops.matrix_transpose(grouped), *grouped.type.shape[:-2], columns * group)
-    packed = _in_panels(grouped, width * group, axis)
-    sums = replace(product, group=group)(
-        _lengthened(x.tensor, extra), packed if is_weight_only(packed) else Stored()(packed)
-    )
+    *_, depth, columns = weights.type.shape
+    packed = _in_groups(weights, group, width, axis)
+    sums = replace(product, group=group)(_lengthened(x.tensor, -depth % group), packed)
     if not x.offset:
         return sums
     totals = ops.sum(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from opweave import dtypes
 from opweave.core.primitive import Primitive
-from opweave.dtypes import Array
+from opweave.dtypes import Array, DType
 from opweave.ir.dims import Dim
 from opweave.ir.types import TensorType
 from opweave.operations.composites import Formula
@@ -31,6 +31,7 @@ class Product(Primitive):
     With a `group`, operands are narrow integers and sums int32. The weights then end in
     [depth / group, width * group], with each column's group together. Otherwise weights may be
     of a narrower type than x. If `steps` is not 0, `quantize.Scales` has bounded the weights.
+    With a group, a float32 x is from `ToBytes`, and holds a group in each element.
     """
 
     columns: Dim
@@ -117,3 +118,20 @@ class RowAttention(_Attention):
 @dataclass(frozen=True)
 class TiledAttention(_Attention):
     """Panels of queries at a time. The formulas' operands are [*batch, keys, padded queries]."""
+
+
+@dataclass(frozen=True)
+class ToBytes(Primitive):
+    """Spread the range of each row of `x * factors` over a byte, with 0 exact.
+
+    x is [*rows, pixels, channels], and the factors broadcast to it. A row of the result is float32
+    only in name: `depth` bytes for each pixel, then the byte that stands for 0, then the scale,
+    which is NaN if an element is not finite.
+    """
+
+    dtype: DType
+    depth: int
+
+    def infer(self, x: TensorType, factors: TensorType) -> TensorType:
+        *rows, pixels, _ = broadcast_shape(x.shape, factors.shape)
+        return x.with_shape(*rows, pixels * (self.depth // 4) + 2)

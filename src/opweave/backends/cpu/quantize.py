@@ -4,7 +4,7 @@ Weights are narrowed by primitives of the `prepare` graph, so the weight store a
 hold only the packed narrow form.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from opweave import dtypes
 from opweave import operations as ops
+from opweave.backends.cpu.primitives import ToBytes
 from opweave.core.primitive import Primitive
 from opweave.core.tensor import Tensor, is_weight_only
 from opweave.dtypes import Array, DType
@@ -19,12 +20,13 @@ from opweave.ir import dims
 from opweave.ir.types import TensorType
 from opweave.passes.rewrite import Rule
 from opweave.primitives.indexing import Gather
-from opweave.primitives.shape import Reshape
+from opweave.primitives.shape import Reshape, cut_along
 
 # Fewer weights than this, or shorter rows of a table, save nothing beside their scales.
 _MIN_WEIGHTS, _MIN_ROW = 1024, 16
 # Weights are worked on in pieces of this many, which stay in the cache and take no memory.
 _PIECE = 1 << 17
+_LEAST_FACTOR = 2.0**-10
 _TINY = float(np.finfo(np.float32).tiny)
 
 
@@ -39,6 +41,27 @@ def _pieces(x: Array) -> Iterator[tuple[object, ...]]:
     """Yield the subscripts of runs of columns."""
     step = max(_PIECE * x.shape[-1] // x.size, 64)
     return ((..., slice(start, start + step)) for start in range(0, x.shape[-1], step))
+
+
+@dataclass(frozen=True)
+class ChannelFactors(Primitive):
+    """For each row of [..., terms, columns], the greatest share of a column's peak that it reaches.
+
+    Dividing a row by this costs no column any precision, and multiplying its activations by it
+    shrinks those that are large where weights are small. On three BERT-like encoders, that took an
+    eighth to a quarter off the error.
+    """
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.with_shape(*x.shape[:-1], 1)
+
+    def reference(self, x: Array) -> Array:
+        factors = np.full((*x.shape[:-1], 1), _LEAST_FACTOR, x.dtype)
+        for piece in _pieces(x):
+            size = np.abs(x[piece])
+            size /= size.max(-2, keepdims=True, initial=_TINY)
+            np.fmax(factors, size.max(-1, keepdims=True), factors)
+        return factors
 
 
 @dataclass(frozen=True)
@@ -136,23 +159,37 @@ def _for_columns(vector: Tensor, weights: Tensor, first: int) -> Tensor:
     return Reshape((*shape[:first], *[1] * (weights.ndim - first - 2), shape[-1]))(vector)
 
 
-class Bytes(NamedTuple):
-    """Activations that are close to `(stored - zero) * scales`."""
+def channel_factors(weights: Tensor, first: int) -> Tensor:
+    """Return `ChannelFactors` of [*batch, *window, depth, columns], with the same rank."""
+    factors = ChannelFactors()(_as_matrix(weights, first))
+    spread = Reshape((*weights.type.shape[:-1], 1))(factors)
+    return ops.max(spread, range(first, weights.ndim - 2), keepdims=True)
 
-    stored: Tensor
+
+class Bytes(NamedTuple):
+    """Activations that are close to `(bytes - zero) * scales`, with four bytes in each word."""
+
+    words: Tensor
     zero: Tensor
     scales: Tensor
 
 
-def to_bytes(x: Tensor, axes: Sequence[int], dtype: DType) -> Bytes:
-    """Spread the range of x over `axes` across a byte, with 0 exact. NaN passes to the scale."""
-    low = ops.minimum(ops.min(x, axes, keepdims=True), 0)
-    high = ops.maximum(ops.max(x, axes, keepdims=True), 0)
-    # Both ends may round outward, which one spare level leaves room for.
-    scales = ops.maximum(high * (1 / 254) - low * (1 / 254), _TINY)
-    inverse = 1 / scales
-    zero = float(np.iinfo(dtype).min) - ops.round(low * inverse)
-    return Bytes(ops.astype(ops.round(x * inverse) + zero, dtype), zero, scales)
+def to_bytes(x: Tensor, factors: Tensor, shared: int, operation: ToBytes) -> Bytes:
+    """Scale `x * factors`, with one scale for the channels and the `shared` axes before them."""
+    *rows, channels = x.type.shape
+    rows, space = rows[: len(rows) - shared], rows[len(rows) - shared :]
+    x = Reshape((*rows, dims.product(space), channels))(x)
+    packed = operation(x, Reshape((*factors.type.shape[: len(rows)], 1, channels))(factors))
+    *rows, size = packed.type.shape
+    words, zero, scales = (
+        Reshape((*rows, *shape))(cut_along(packed, len(rows), start, dims.product(shape)))
+        for start, shape in (
+            (0, (*space, operation.depth // 4)),
+            (size - 2, (1,) * (shared + 1)),
+            (size - 1, (1,) * (shared + 1)),
+        )
+    )
+    return Bytes(words, zero, scales)
 
 
 def table_rule(dtype: DType) -> Rule:

@@ -48,7 +48,7 @@ LEAST_EXPONENT = -87.0
 _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this rounds a float to an integer, which then sits in its low bits.
-_ROUNDER = 1.5 * 2**23
+ROUNDER = 1.5 * 2**23
 
 
 def exp(x: Vec) -> Vec:
@@ -61,8 +61,8 @@ def exp(x: Vec) -> Vec:
 
 def exp_of_negative(x: Vec) -> Vec:
     """exp(x) for the weights of a softmax: x is at most 0, and the least results are 0."""
-    shifted = x.times_plus(1 / math.log(2), _ROUNDER)
-    rest = x.times_plus(1 / math.log(2), x.like(_ROUNDER) - shifted)
+    shifted = x.times_plus(1 / math.log(2), ROUNDER)
+    rest = x.times_plus(1 / math.log(2), x.like(ROUNDER) - shifted)
     scale = _power_of_two(shifted.bitcast(dtypes.int32))
     return (x < LEAST_EXPONENT).select(0.0, rest.times_plus(_polynomial(rest, _EXP2), 1.0) * scale)
 
@@ -143,9 +143,9 @@ def _polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
 
 
 def _reduced(x: Vec) -> tuple[Vec, Vec]:
-    """Return n + _ROUNDER and r, where x = n ln(2) + r."""
-    shifted = x.times_plus(1 / math.log(2), _ROUNDER)
-    n = shifted - _ROUNDER
+    """Return n + ROUNDER and r, where x = n ln(2) + r."""
+    shifted = x.times_plus(1 / math.log(2), ROUNDER)
+    n = shifted - ROUNDER
     return shifted, n.times_plus(-_LN2_LOW, n.times_plus(-_LN2_HIGH, x))
 
 

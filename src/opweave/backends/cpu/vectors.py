@@ -210,6 +210,8 @@ class Vec:
 
     def regrouped(self, dtype: DType) -> Vec:
         """Return the same bits as lanes of another width."""
+        if dtype == self.dtype:
+            return self
         lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
         return self._make(f"bitcast {self} to {type_text(dtype, lanes)}", dtype=dtype, lanes=lanes)
 

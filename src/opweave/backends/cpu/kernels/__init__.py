@@ -6,12 +6,14 @@ from opweave.backends.cpu.kernels.chain import Chain, ChainKernel
 from opweave.backends.cpu.kernels.depthwise import DepthwiseKernel
 from opweave.backends.cpu.kernels.map import Map
 from opweave.backends.cpu.kernels.product import ProductKernel
+from opweave.backends.cpu.kernels.ranking import TopKKernel
 from opweave.backends.cpu.kernels.reduce import (
     ArgReduceKernel,
     CumulativeKernel,
     PoolKernel,
     ReduceKernel,
 )
+from opweave.backends.cpu.kernels.to_bytes import ToBytesKernel
 from opweave.backends.cpu.kernels.update import Border, CheckKernel, ScatterKernel
 from opweave.backends.cpu.kernels.winograd import WinogradInputKernel, WinogradProductKernel
 from opweave.backends.cpu.plan import Job, Plan
@@ -20,12 +22,14 @@ from opweave.backends.cpu.primitives import (
     Product,
     RowAttention,
     TiledAttention,
+    ToBytes,
     WinogradInput,
     WinogradProduct,
 )
 from opweave.backends.cpu.target import Target
 from opweave.primitives.checks import Check
 from opweave.primitives.indexing import Scatter
+from opweave.primitives.ranking import TopK
 from opweave.primitives.reduce import ArgReduce, Cumulative, Pool, Reduce
 from opweave.primitives.shape import Pad
 
@@ -40,6 +44,8 @@ GENERATORS: dict[type, type[Kernel]] = {
     WinogradProduct: WinogradProductKernel,
     RowAttention: RowAttentionKernel,
     TiledAttention: TiledAttentionKernel,
+    ToBytes: ToBytesKernel,
+    TopK: TopKKernel,
     Pad: Border,
     Scatter: ScatterKernel,
     Check: CheckKernel,

@@ -7,6 +7,7 @@ block of tiles against one panel, sized so that the block stays in the cache for
 
 from collections.abc import Iterator, Sequence
 
+from opweave import dtypes
 from opweave.backends.cpu.builder import Mutable
 from opweave.backends.cpu.kernels import tile
 from opweave.backends.cpu.kernels.base import Kernel, Pieces, nested, vectors
@@ -117,7 +118,8 @@ class ProductKernel(Kernel):
         product, rank = self._product, len(self._product.strides)
         space = zip(row[len(row) - rank :], product.strides, term, product.dilations, strict=False)
         batch = broadcast_index(row[: len(row) - rank], self._x.type.shape[: -rank - 1])
-        channel = term[-1] * product.group + f.b.lanes(product.group)
+        group = 4 // self._x.type.dtype.itemsize if product.group > 1 else 1
+        channel = term[-1] * group + f.b.lanes(group)
         return [*batch, *(at * s + tap * d for at, s, tap, d in space), channel]
 
     def _weight_index(self, row: Index, panel: Dim, term: Index, column: Dim) -> Index:
@@ -137,7 +139,12 @@ class ProductKernel(Kernel):
             return [[*term[:-1], term[-1] * steps + step] for step in range(steps)]
 
         def left(row: int, term: Index) -> list[Vec]:
-            return [f.fetch(self._x, self._x_index(f, rows.all[row], at)) for at in each_step(term)]
+            xs = [f.fetch(self._x, self._x_index(f, rows.all[row], at)) for at in each_step(term)]
+            return (
+                [x.regrouped(self.target.byte_type or dtypes.uint8) for x in xs]
+                if group == 4
+                else xs
+            )
 
         def right(vector: int, term: Index) -> list[Vec]:
             column = vector * lanes * group + b.lanes(lanes * group)

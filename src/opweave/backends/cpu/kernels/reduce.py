@@ -13,7 +13,7 @@ from opweave.backends.cpu.vectors import Vec
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
 from opweave.ir.graph import Node, Value
-from opweave.primitives.elementwise import ADD, MAXIMUM, Elementwise
+from opweave.primitives.elementwise import ADD, MAXIMUM, MINIMUM, Elementwise
 from opweave.primitives.reduce import ArgReduce, Cumulative, Pool, Reduce, identity
 
 # Float sums are taken in nested blocks of this many terms, so that rounding errors grow slowly.
@@ -144,18 +144,48 @@ def across(combine: Elementwise, vector: Vec) -> Vec:
 class ArgReduceKernel(_Folding):
     kind = "arg reduce"
 
+    @property
+    def _operation(self) -> ArgReduce:
+        assert isinstance(self.node.operation, ArgReduce)
+        return self.node.operation
+
+    def _lanes_along(self) -> int:
+        """Return how many lanes run along the axis itself: several if it is the last, and long."""
+        shape, width = self.x.type.shape, super().visits()[1]
+        is_last = dims.product(shape[self._operation.axis + 1 :]) == 1
+        return width if is_last and dims.estimate(shape[self._operation.axis]) >= 4 * width else 1
+
+    def visits(self) -> tuple[Shape, int]:
+        shape, width = super().visits()
+        return shape, 1 if self._lanes_along() > 1 else width
+
     def visit(self, f: Frame, index: Index) -> None:
-        b, operation, dtype = f.b, self.node.operation, self.x.type.dtype
-        assert isinstance(operation, ArgReduce)
-        axis, lanes = operation.axis, b.lanes_of(index)
-        best = Mutable(b, b.constant(operation.start(dtype), dtype).spread(lanes))
-        place = Mutable(b, b.constant(0, dtypes.int64).spread(lanes))
-        for at in b.range(0, self.x.type.shape[axis]):
-            element = f.read(self.x, [*index[:axis], at, *index[axis + 1 :]])
-            wins = element > best.get() if operation.combine == MAXIMUM else element < best.get()
-            best.set(wins.select(element, best.get()))
-            place.set(wins.select(b.index(at), place.get()))
-        f.result(index, place.get())
+        b, operation, dtype = f.b, self._operation, self.x.type.dtype
+        axis, width = operation.axis, self._lanes_along()
+        length = self.x.type.shape[axis]
+
+        def search(best: Vec, place: Vec, begin: Dim, end: Dim, step: int) -> tuple[Vec, Vec]:
+            """Look at the runs of `step` elements. Each lane keeps its best, and that one's run."""
+            bests, places = Mutable(b, best), Mutable(b, place)
+            for number in b.range(begin, end):
+                at = number * step + b.lanes(step)
+                x = f.read(self.x, [*index[:axis], at, *index[axis + 1 :]])
+                wins = x > bests.get() if operation.combine == MAXIMUM else x < bests.get()
+                bests.set(wins.select(x, bests.get()))
+                places.set(wins.select(b.index(number).cast(place.dtype), places.get()))
+            return bests.get(), places.get()
+
+        best, place = b.constant(operation.start(dtype), dtype), b.index(0)
+        done = length // width * width if width > 1 else 0
+        if width > 1:
+            # A vector of 32-bit counts matches its comparisons, and covers 2**32 runs.
+            first = b.constant(0, dtypes.uint32).spread(width)
+            bests, runs = search(best.spread(width), first, 0, length // width, width)
+            places = runs.cast(dtypes.int64) * width + b.index(b.lanes(width))
+            best = across(operation.combine, bests)
+            place = across(MINIMUM, bests.equals(best).select(places, b.index(length)))
+        lanes = b.lanes_of(index)
+        f.result(index, search(best.spread(lanes), place.spread(lanes), done, length, 1)[1])
 
 
 class CumulativeKernel(_Folding):

@@ -11,12 +11,13 @@ import numpy as np
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.frontends.tensorflow.export.builder import Output
+from opweave.frontends.tensorflow.export.builder import Output, outputs_of
 from opweave.frontends.tensorflow.export.elementwise import working_type
 from opweave.frontends.tensorflow.export.emitter import Emitter, emits
 from opweave.ir.dims import Shape
 from opweave.primitives.elementwise import ADD, AND, MAXIMUM, MINIMUM, MULTIPLY, OR
 from opweave.primitives.linalg import Conv, MatMul
+from opweave.primitives.ranking import TopK
 from opweave.primitives.reduce import ArgReduce, Cumulative, Pool, Reduce
 from opweave.primitives.shape import Slice
 
@@ -133,3 +134,9 @@ def _conv_by_taps(conv: Conv, result: Shape, x: Tensor, kernel: Tensor) -> Tenso
         for tap, patch in _under_taps(x, result, tuple(window), conv.strides, conv.dilations)
     )
     return ops.reshape(ops.moveaxis(functools.reduce(ops.add, products), 0, 1), result)
+
+
+@emits(TopK)
+def _top_k(emit: Emitter, node: Any, x: Output) -> Output:
+    k = emit.cast(emit.size(node.operation.k), dtypes.int32)
+    return emit.cast(outputs_of(emit.op.add("TopKV2", x, k))[1], dtypes.int64)

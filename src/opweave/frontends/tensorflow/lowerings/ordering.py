@@ -13,6 +13,7 @@ from opweave.frontends.graph.registry import Sizes, lowers
 from opweave.frontends.tensorflow import integers
 from opweave.frontends.tensorflow.host import ordering as host
 from opweave.ir import dims
+from opweave.primitives.ranking import TopK
 
 # Both limits are estimates from counting operations, and affect speed alone.
 # Up to this many boundaries, comparing with each is a few vector steps, and needs no host call.
@@ -26,20 +27,10 @@ def top_k_v2(input: Tensor, k: Sizes, *, index_type: DType = dtypes.int32) -> tu
     k, size = integers.scalar(k, "k"), input.type.shape[-1]
     for slack in (k, size - k):
         ops.require(slack, "The {} greatest of {} elements cannot be taken.", k, size)
-    wide, shape = ops.widened(input), (*input.type.shape[:-1], k)
-    results = [(wide.dtype, shape), (index_type, shape)]
-    values, indices = ops.host_call(
-        host.top_k, [wide], results, gradient=_top_k_gradient, k=k, index_type=index_type
-    )
-    return ops.astype(values, input.dtype), indices
-
-
-def _top_k_gradient(
-    grads: list[Tensor], results: list[Tensor], operands: list[Tensor], **_: object
-) -> list[Tensor]:
-    *leading, size = shape = operands[0].type.shape
+    indices, leading = TopK(k)(ops.widened(input)), input.type.shape[:-1]
     starts = ops.reshape(ops.iota(dims.product(leading)) * size, [*leading, 1])
-    return [ops.sum_at(grads[0], starts + ops.as_indices(results[1]), shape)]
+    values = ops.gather(ops.reshape(input, [input.type.size]), starts + indices, clamp=True)
+    return values, ops.astype(indices, index_type)
 
 
 @lowers("TopK", outputs=("values", "indices"))

@@ -7,13 +7,15 @@ import numpy as np
 
 from opweave import dtypes
 from opweave import operations as ops
-from opweave.core.tensor import Tensor
+from opweave.core.tensor import Call, Tensor, producer
 from opweave.formats.graph import ElementType
 from opweave.frontends.graph.registry import Static, lowers
 from opweave.frontends.tensorflow.host import arrays as host
+from opweave.frontends.tensorflow.host import selection
 from opweave.frontends.tensorflow.integers import scalar, vector
 from opweave.frontends.tensorflow.lowerings.casts import element_type
 from opweave.frontends.tensorflow.lowerings.elementwise import conjugate
+from opweave.primitives.host import Host
 
 
 def _euclidean_norm(x: Tensor, axis: Any, *, keepdims: bool) -> Tensor:
@@ -36,10 +38,27 @@ _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
+def _all_indices(x: Tensor, filler: int) -> Tensor:
+    """If x is `Where` of a vector, give a row to every element, with a filler for those left out.
+
+    Decoders find how far their cache is filled in this way, and a fixed size keeps a loop native.
+    """
+    match producer(x):
+        case Call(Host(function=selection.where), [flags]) if (
+            flags.ndim == 1 and flags.dtype.kind != "c"
+        ):
+            indices = ops.iota(flags.type.shape[0])
+            return ops.expand_dims(ops.where(ops.astype(flags, dtypes.bool_), indices, filler), 1)
+    return x
+
+
 def _register_reduction(name: str, reduce: Callable[..., Tensor]) -> None:
     @lowers(name)
     def reduction(input: Tensor, reduction_indices: Static, *, keep_dims: bool = False) -> Tensor:
-        return reduce(input, vector(reduction_indices, "reduction_indices"), keepdims=keep_dims)
+        axes = vector(reduction_indices, "reduction_indices")
+        if name in ("Max", "Min") and {0, -2} & set(axes):
+            input = _all_indices(input, dtypes.extremes(dtypes.int64)[name == "Min"])
+        return reduce(input, axes, keepdims=keep_dims)
 
 
 for _name, _reduce in _REDUCTIONS.items():
