@@ -40,9 +40,6 @@ _TRANSFORM_CYCLES = 4
 _MANY_ROWS = 192
 _MIN_BYTE_DEPTH, _MAX_BYTE_TERMS = 16, 2**31 // (255 * 128)
 
-# Without VNNI, this many products of byte pairs are summed in 16 bits. On AVX2, 2 is a sixth faster
-# than 1 for half a bit of the weights' precision; 4 is no faster.
-_BYTE_STEPS = 2
 _MAX_EXACT_TAPS = 2**24 // 384**2
 
 
@@ -153,19 +150,19 @@ class _Packer:
     def _byte_product(self, product: Product, x: Tensor, weights: Tensor, width: int) -> Tensor:
         """Multiply int8 weights by activations that are scaled by row, or by image for a window."""
         target, rank = self._target, len(product.strides)
-        steps = _BYTE_STEPS if target.byte_pairs and not target.byte_dot else 0
+        by_pairs = target.byte_pairs is not None and target.byte_dot is None
         first, depth = weights.ndim - rank - 2, int(weights.type.shape[-2])
-        extra, factors = -depth % (4 * max(steps, 1)), quantize.channel_factors(weights, first)
+        extra, factors = -depth % 4, quantize.channel_factors(weights, first)
         levelled = _deepened(weights / factors, extra)
-        stored, scales = quantize.narrowed(levelled, dtypes.int8, first, steps)
+        stored, scales = quantize.narrowed(levelled, dtypes.int8, first, by_pairs)
         spans = zip(weights.type.shape[first:], product.strides, strict=False)
         shared = max((rank - axis for axis, span in enumerate(spans) if span != (1, 1)), default=0)
         operation = ToBytes(target.byte_type or dtypes.uint8, depth + extra)
         rows = quantize.to_bytes(x, factors, shared, operation)
-        if steps:
+        if by_pairs:
             width = min(width, (2 if target.registers == 16 else 4) * target.lanes(x.dtype))
         packed = _in_groups(stored, 4, width, first)
-        sums = ops.astype(replace(product, group=4, steps=steps)(rows.words, packed), x.dtype)
+        sums = ops.astype(replace(product, group=4, by_pairs=by_pairs)(rows.words, packed), x.dtype)
         return (sums - rows.zero * quantize.column_totals(stored, first)) * rows.scales * scales
 
     def _narrow_operands(self, x: Tensor, weights: Tensor) -> tuple[Narrow, Tensor] | None:

@@ -30,7 +30,7 @@ class Product(Primitive):
     [*batch, panels, *window, depth, width]: columns are cut into panels, the last padded.
     With a `group`, operands are narrow integers and sums int32. The weights then end in
     [depth / group, width * group], with each column's group together. Otherwise weights may be
-    of a narrower type than x. If `steps` is not 0, `quantize.Scales` has bounded the weights.
+    of a narrower type than x. With `by_pairs`, no sum of two neighbouring products exceeds int16.
     With a group, a float32 x is from `ToBytes`, and holds a group in each element.
     """
 
@@ -38,7 +38,7 @@ class Product(Primitive):
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
     group: int = 1
-    steps: int = 0
+    by_pairs: bool = False
 
     def infer(self, x: TensorType, weights: TensorType) -> TensorType:
         rank = len(self.strides)

@@ -68,12 +68,13 @@ class ChannelFactors(Primitive):
 class Scales(Primitive):
     """For each column of [..., terms, columns], the unit in which `dtype` holds it.
 
-    Without VNNI, x86 sums products of bytes in 16 bits: two neighbours in each of `steps` groups of
-    four. The unit is then large enough that no such sum saturates, whatever the activations.
+    Without VNNI, x86 sums the products of two neighbouring bytes in an int16 that saturates. With
+    `by_pairs`, the unit is large enough that none does, whatever the activations. Two large weights
+    seldom meet, so that costs far less than the usual cure, which is seven-bit weights.
     """
 
     dtype: DType
-    steps: int = 0
+    by_pairs: bool = False
 
     def infer(self, x: TensorType) -> TensorType:
         return x.with_shape(*x.shape[:-2], 1, x.shape[-1])
@@ -86,18 +87,11 @@ class Scales(Primitive):
         if self.dtype != dtypes.int8:  # A power of two only keeps large weights finite.
             peak = size.max(-2, keepdims=True, initial=_TINY, where=size < np.inf)
             return np.ldexp(np.float32(1), np.maximum(np.frexp(peak)[1] - 15, -126))
-        scales = size.max(-2, keepdims=True, initial=127 * _TINY) / 127
-        if not self.steps:
-            return scales
-        # The greater of the sums of the positive and of the negative weights is half of this.
-        twice = self._sums(size) + np.abs(self._sums(x))
-        # 255 * 128 fits, and rounding adds at most a half to each weight.
-        return np.maximum(scales, twice.max(-2, keepdims=True) / np.float32(2 * (128 - self.steps)))
-
-    def _sums(self, x: Array) -> Array:
-        pairs = x[..., ::2, :] + x[..., 1::2, :]
-        pairs = pairs.reshape(*x.shape[:-2], -1, self.steps, 2, x.shape[-1])
-        return pairs.sum(-3).reshape(*x.shape[:-2], -1, x.shape[-1])
+        peak: Array = size.max(-2, keepdims=True, initial=127 * _TINY)
+        if self.by_pairs:  # Rounding may take a sum from 127 to 128, and 255 times that still fits.
+            pairs = np.abs(x[..., ::2, :] + x[..., 1::2, :])
+            peak = np.maximum(peak, pairs.max(-2, keepdims=True))
+        return peak / 127
 
 
 @dataclass(frozen=True)
@@ -134,12 +128,12 @@ def is_worth_narrowing(weights: Tensor) -> bool:
     return is_float and dims.at_least(weights.type.size, _MIN_WEIGHTS)
 
 
-def narrowed(weights: Tensor, dtype: DType, first: int, steps: int = 0) -> Scaled:
+def narrowed(weights: Tensor, dtype: DType, first: int, by_pairs: bool = False) -> Scaled:
     """Narrow weights, with a scale for each column. Its terms are the axes from `first` on."""
     if dtypes.is_bfloat16(dtype):  # It has the range of float32.
         return Scaled(ops.astype(weights, dtype), None)
     matrix = _as_matrix(weights, first)
-    scales = Scales(dtype, steps)(matrix)
+    scales = Scales(dtype, by_pairs)(matrix)
     stored = Reshape(weights.type.shape)(Narrowed(dtype)(matrix, scales))
     return Scaled(stored, _for_columns(scales, weights, first))
 

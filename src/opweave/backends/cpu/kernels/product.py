@@ -47,7 +47,7 @@ class ProductKernel(Kernel):
 
         limit = row_limit(space)
         height = tile.most_rows(
-            target, result.dtype, max(self._width // self._lanes, 1), limit, self._product.steps
+            target, result.dtype, max(self._width // self._lanes, 1), limit, self._product.by_pairs
         )
         self._height = tile.MAX_SCATTERED_ROWS if self._width == 1 else height
         by_lines = limit > tile.MAX_SCATTERED_ROWS and (
@@ -133,55 +133,41 @@ class ProductKernel(Kernel):
             return
         b, lanes, group = f.b, self._lanes, self._product.group
 
-        steps = max(self._product.steps, 1)
+        def left(row: int, term: Index) -> Vec:
+            x = f.fetch(self._x, self._x_index(f, rows.all[row], term))
+            return x.regrouped(self.target.byte_type or dtypes.uint8) if group == 4 else x
 
-        def each_step(term: Index) -> list[Index]:
-            return [[*term[:-1], term[-1] * steps + step] for step in range(steps)]
-
-        def left(row: int, term: Index) -> list[Vec]:
-            xs = [f.fetch(self._x, self._x_index(f, rows.all[row], at)) for at in each_step(term)]
-            return (
-                [x.regrouped(self.target.byte_type or dtypes.uint8) for x in xs]
-                if group == 4
-                else xs
-            )
-
-        def right(vector: int, term: Index) -> list[Vec]:
+        def right(vector: int, term: Index) -> Vec:
             column = vector * lanes * group + b.lanes(lanes * group)
-            indices = (self._weight_index(rows.all[0], panel, at, column) for at in each_step(term))
-            stored = [f.fetch(self._weights, index) for index in indices]
-            return stored if group == 4 else [each.cast(self._x.type.dtype) for each in stored]
+            stored = f.fetch(self._weights, self._weight_index(rows.all[0], panel, term, column))
+            return stored if group == 4 else stored.cast(self._x.type.dtype)
 
         def prefetch(term: Index) -> None:
             """The block's first tiles bring in the next panel, a line in each loop body."""
             if in_block is not None and self._weights.is_weight_only:
                 place = self.plan.place_of(self._weights)
-                ahead = place.offset_of(
-                    self._weight_index(rows.all[0], panel + 1, each_step(term)[0], 0)
-                )
+                ahead = place.offset_of(self._weight_index(rows.all[0], panel + 1, term, 0))
                 f.prefetch(
                     self._weights,
                     ahead + in_block * (CACHE_LINE // self._weights.type.dtype.itemsize),
                 )
 
         shape = rows.size, self._width // lanes, lanes
-        sizes = (*self._terms[:-1], self._terms[-1] // steps)
-        sums = tile.multiply(b, self._dtype, shape, sizes, left, right, prefetch, self._times_plus)
+        sums = tile.multiply(
+            b, self._dtype, shape, self._terms, left, right, prefetch, self._times_plus
+        )
         self._finish(f, rows, panel, sums)
 
-    def _times_plus(self, xs: list[Vec], weights: list[Vec], total: Vec) -> Vec:
+    def _times_plus(self, x: Vec, weights: Vec, total: Vec) -> Vec:
         target, product = self.target, self._product
-        if product.steps:
-            assert target.byte_pairs is not None
-            first, *rest = (
-                x.pair_sums(w, target.byte_pairs) for x, w in zip(xs, weights, strict=True)
-            )
-            ones = first.like(1).spread(2)
-            return ones.dot_plus(sum(rest, first), total, target.pair_dot)
         if product.group == 1:
-            return xs[0].times_plus(weights[0], total)
-        intrinsic = target.pair_dot if product.group == 2 else target.byte_dot
-        return xs[0].dot_plus(weights[0], total, intrinsic)
+            return x.times_plus(weights, total)
+        if product.by_pairs and target.byte_pairs:
+            pairs = x.pair_sums(weights, target.byte_pairs)
+            return pairs.like(1).spread(2).dot_plus(pairs, total, target.pair_dot)
+        return x.dot_plus(
+            weights, total, target.pair_dot if product.group == 2 else target.byte_dot
+        )
 
     def _finish(self, f: Frame, rows: "_Rows", panel: Dim, sums: list[list[Vec]]) -> None:
         """Apply the epilogue to the columns that exist, and store them."""

@@ -51,7 +51,7 @@ class TopKKernel(Kernel):
 
 
 class _Heap:
-    """Indices in one row of x. Each ranks no higher than its two children, so the worst is first."""
+    """Indices into a row of x. None ranks higher than its two children, so the worst is first."""
 
     def __init__(self, f: Frame, x: Value, row: Index, size: Dim) -> None:
         self._f, self._x, self.row, self._size = f, x, row, size

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from opweave.backends.cpu.builder import Builder, Mutable
 from opweave.backends.cpu.kernels.base import nested
@@ -25,11 +24,13 @@ _MAX_WRITTEN_OUT = 24
 MAX_SCATTERED_ROWS, MAX_ROWS = 6, 12
 
 
-def most_rows(target: Target, dtype: DType, vectors: int, limit: int, steps: int = 0) -> int:
+def most_rows(
+    target: Target, dtype: DType, vectors: int, limit: int, by_pairs: bool = False
+) -> int:
     """Return the tallest tile whose sums fit beside the shorter side's operands and one more."""
     registers = target.registers - (dtype.kind != "f")  # An integer product needs one of its own.
-    if steps:  # Each step has operands of its own, and a row's 16-bit sums wait beside them.
-        return max(min((registers - 1 - vectors * (steps + 1)) // vectors, limit), 1)
+    # Byte pairs need a vector of ones and their 16-bit sums. On AVX2, 4 rows beat 5 by a twentieth.
+    registers -= 4 * by_pairs
     return max(r for r in range(1, limit + 1) if r * vectors + min(r, vectors) < registers)
 
 
@@ -60,10 +61,10 @@ def multiply(
     dtype: DType,
     shape: tuple[int, int, int],
     sizes: Sequence[Dim],
-    left: Callable[[int, Index], Any],
-    right: Callable[[int, Index], Any],
+    left: Callable[[int, Index], Vec],
+    right: Callable[[int, Index], Vec],
     each_step: Callable[[Index], None],
-    times_plus: Callable[[Any, Any, Vec], Vec] = Vec.times_plus,
+    times_plus: Callable[[Vec, Vec, Vec], Vec] = Vec.times_plus,
 ) -> list[list[Vec]]:
     """Return the sums of `left(row, term) * right(vector, term)` over all terms within `sizes`.
 
