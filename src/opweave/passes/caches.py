@@ -110,7 +110,7 @@ def _below_views(x: Tensor) -> Tensor:
 def _counts_up(x: Tensor) -> bool:
     """Tell whether the elements of x are 0, 1, 2 and so on."""
     if is_concrete(x):
-        return bool(np.array_equal(x.numpy().ravel(), np.arange(x.type.size)))
+        return bool(np.array_equal(x.numpy().ravel(), np.arange(x.numpy().size)))
     match producer(x):
         case Call(Reshape(), [source]):
             return _counts_up(source)
@@ -194,8 +194,8 @@ def _through(nodes: Nodes, views: list[Node], value: Value) -> Value:
 
 def _back(nodes: Nodes, views: list[Node], value: Value, giving: Value) -> None:
     for view in reversed(views):
-        is_transpose = isinstance(forth := view.operation, Transpose)
-        inverse = forth.inverse if is_transpose else Reshape(view.inputs[0].type.shape)
+        forth, shape = view.operation, view.inputs[0].type.shape
+        inverse = forth.inverse if isinstance(forth, Transpose) else Reshape(shape)
         value = nodes.add(inverse, value, giving=giving if view is views[0] else None)
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.backends.cpu.arithmetic import RULES
-from opweave.backends.cpu.kernels.attention import ROW_KEYS, TILED_KEYS, query_block, query_panel
+from opweave.backends.cpu.kernels.attention.rows import ROW_KEYS
+from opweave.backends.cpu.kernels.attention.tiled import TILED_KEYS, query_block, query_panel
 from opweave.backends.cpu.primitives import RowAttention, Stored, TiledAttention
 from opweave.backends.cpu.target import Target
 from opweave.core.tensor import Call, Tensor, producer
@@ -162,22 +163,22 @@ def _carry_magnitudes(graph: Graph) -> Graph:
     for node in graph.nodes:
         operation, nodes.origins = node.operation.map_graphs(_carry_magnitudes), node.origins
         inputs, outputs = list(node.inputs), list(node.outputs)
-        for place in range(len(inputs)) if isinstance(operation, While) else ():
+        for index in range(len(inputs)) if isinstance(operation, While) else ():
             assert isinstance(operation, While)
-            if (body := _carrying(operation.body, place)) is not None:
+            if (body := _carrying(operation.body, index)) is not None:
                 scalar, test = body.inputs[-1].type, operation.test
                 test = replace(test, inputs=(*test.inputs, Value(scalar)))
                 operation = replace(operation, test=test, body=body)
-                inputs.append(nodes.add(Magnitude(), inputs[place]))
+                inputs.append(nodes.add(Magnitude(), inputs[index]))
                 outputs.append(Value(scalar))
         nodes.keep(node, operation, inputs, outputs)
     return nodes.in_place_of(graph)
 
 
-def _carrying(body: Graph, place: int) -> Graph | None:
+def _carrying(body: Graph, index: int) -> Graph | None:
     """Return a body that also carries the magnitude of one of its values, if that is of use."""
-    start = Value(body.inputs[place].type.with_shape())
-    known, nodes, is_used = {body.inputs[place]: start}, Nodes(), False
+    start = Value(body.inputs[index].type.with_shape())
+    known, nodes, is_used = {body.inputs[index]: start}, Nodes(), False
     for node in body.nodes:
         nodes.origins = node.origins
         bound = known.get(node.inputs[0]) if node.inputs else None
@@ -191,7 +192,7 @@ def _carrying(body: Graph, place: int) -> Graph | None:
         elif bound is not None and node.operation == Scatter():
             written = nodes.add(Magnitude(), node.inputs[2])
             known[node.outputs[0]] = nodes.add(p.MAXIMUM, bound, written)
-    if not is_used or body.outputs[place] not in known:
+    if not is_used or body.outputs[index] not in known:
         return None
-    inputs, outputs = (*body.inputs, start), (*body.outputs, known[body.outputs[place]])
+    inputs, outputs = (*body.inputs, start), (*body.outputs, known[body.outputs[index]])
     return replace(body, inputs=inputs, nodes=tuple(nodes), outputs=outputs)

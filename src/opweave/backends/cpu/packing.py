@@ -37,9 +37,8 @@ from opweave.primitives.shape import Broadcast, Pad, Reshape, Transpose
 _MEMORY_BYTES_PER_CYCLE = 6
 # Cycles to transform one vector of one point of a patch, each way.
 _TRANSFORM_CYCLES = 4
-_MANY_ROWS = 192
+_MANY_ROWS = 192  # Tiles of any height divide it.
 _MIN_BYTE_DEPTH, _MAX_BYTE_TERMS = 16, 2**31 // (255 * 128)
-
 _MAX_EXACT_TAPS = 2**24 // 384**2
 
 

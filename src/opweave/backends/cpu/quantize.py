@@ -6,6 +6,7 @@ hold only the packed narrow form.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from types import EllipsisType
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ class Scaled(NamedTuple):
     scales: Tensor | None
 
 
-def _pieces(x: Array) -> Iterator[tuple[object, ...]]:
+def _pieces(x: Array) -> Iterator[tuple[EllipsisType, slice]]:
     """Yield the subscripts of runs of columns."""
     step = max(_PIECE * x.shape[-1] // x.size, 64)
     return ((..., slice(start, start + step)) for start in range(0, x.shape[-1], step))
@@ -85,8 +86,8 @@ class Scales(Primitive):
     def _of_piece(self, x: Array) -> Array:
         size = np.abs(x)
         if self.dtype != dtypes.int8:  # A power of two only keeps large weights finite.
-            peak = size.max(-2, keepdims=True, initial=_TINY, where=size < np.inf)
-            return np.ldexp(np.float32(1), np.maximum(np.frexp(peak)[1] - 15, -126))
+            finite = size.max(-2, keepdims=True, initial=_TINY, where=size < np.inf)
+            return np.ldexp(np.float32(1), np.maximum(np.frexp(finite)[1] - 15, -126))
         peak: Array = size.max(-2, keepdims=True, initial=127 * _TINY)
         if self.by_pairs:  # Rounding may take a sum from 127 to 128, and 255 times that still fits.
             pairs = np.abs(x[..., ::2, :] + x[..., 1::2, :])

@@ -1,6 +1,7 @@
 """Kernel generators, and the table from a job's anchor to its generator."""
 
-from opweave.backends.cpu.kernels.attention import RowAttentionKernel, TiledAttentionKernel
+from opweave.backends.cpu.kernels.attention.rows import RowAttentionKernel
+from opweave.backends.cpu.kernels.attention.tiled import TiledAttentionKernel
 from opweave.backends.cpu.kernels.base import Kernel
 from opweave.backends.cpu.kernels.chain import Chain, ChainKernel
 from opweave.backends.cpu.kernels.depthwise import DepthwiseKernel

@@ -164,28 +164,28 @@ class ArgReduceKernel(_Folding):
         axis, width = operation.axis, self._lanes_along()
         length = self.x.type.shape[axis]
 
-        def search(best: Vec, place: Vec, begin: Dim, end: Dim, step: int) -> tuple[Vec, Vec]:
+        def search(best: Vec, position: Vec, begin: Dim, end: Dim, step: int) -> tuple[Vec, Vec]:
             """Look at the runs of `step` elements. Each lane keeps its best, and that one's run."""
-            bests, places = Mutable(b, best), Mutable(b, place)
+            bests, positions = Mutable(b, best), Mutable(b, position)
             for number in b.range(begin, end):
                 at = number * step + b.lanes(step)
                 x = f.read(self.x, [*index[:axis], at, *index[axis + 1 :]])
                 wins = x > bests.get() if operation.combine == MAXIMUM else x < bests.get()
                 bests.set(wins.select(x, bests.get()))
-                places.set(wins.select(b.index(number).cast(place.dtype), places.get()))
-            return bests.get(), places.get()
+                positions.set(wins.select(b.index(number).cast(position.dtype), positions.get()))
+            return bests.get(), positions.get()
 
-        best, place = b.constant(operation.start(dtype), dtype), b.index(0)
+        best, position = b.constant(operation.start(dtype), dtype), b.index(0)
         done = length // width * width if width > 1 else 0
         if width > 1:
             # A vector of 32-bit counts matches its comparisons, and covers 2**32 runs.
             first = b.constant(0, dtypes.uint32).spread(width)
             bests, runs = search(best.spread(width), first, 0, length // width, width)
-            places = runs.cast(dtypes.int64) * width + b.index(b.lanes(width))
+            positions = runs.cast(dtypes.int64) * width + b.index(b.lanes(width))
             best = across(operation.combine, bests)
-            place = across(MINIMUM, bests.equals(best).select(places, b.index(length)))
+            position = across(MINIMUM, bests.equals(best).select(positions, b.index(length)))
         lanes = b.lanes_of(index)
-        f.result(index, search(best.spread(lanes), place.spread(lanes), done, length, 1)[1])
+        f.result(index, search(best.spread(lanes), position.spread(lanes), done, length, 1)[1])
 
 
 class CumulativeKernel(_Folding):

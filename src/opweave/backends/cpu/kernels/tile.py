@@ -63,7 +63,7 @@ def multiply(
     sizes: Sequence[Dim],
     left: Callable[[int, Index], Vec],
     right: Callable[[int, Index], Vec],
-    each_step: Callable[[Index], None],
+    each_step: Callable[[Index], None] = lambda term: None,
     times_plus: Callable[[Vec, Vec, Vec], Vec] = Vec.times_plus,
 ) -> list[list[Vec]]:
     """Return the sums of `left(row, term) * right(vector, term)` over all terms within `sizes`.

@@ -1,0 +1,1 @@
+"""The attention kernels: `base` has what `tiled` and `rows` share."""
