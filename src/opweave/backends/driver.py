@@ -22,7 +22,7 @@ from opweave.ir.types import TensorType
 from opweave.primitives.checks import Require, ToDim
 from opweave.primitives.control import Cond, While
 from opweave.primitives.host import Host
-from opweave.primitives.shape import Reshape, View
+from opweave.primitives.shape import Reshape, Slice, View
 
 # Smaller arrays are not worth a statement to free them early.
 _FREED_BYTES = 1 << 16
@@ -188,6 +188,10 @@ class ScriptWriter:
             call = f"{self.constant(operation.function)}({operands}{self.keywords(operation)})"
         elif operation.symbols and isinstance(operation, Reshape):
             call = f"asarray({operands}).reshape({self.literal(operation.shape)})"
+        elif operation.symbols and isinstance(operation, Slice) and set(operation.steps) == {1}:
+            starts = ", ".join(f"{self.literal(start)}:" for start in operation.starts)
+            sizes = ", ".join(f":{self.literal(size)}" for size in operation.sizes)
+            call = f"asarray({operands})[{starts}][{sizes}]"
         elif operation.symbols:
             parameters = ", ".join(map(self.literal, operation.parameters().values()))
             call = f"{self.constant(type(operation))}({parameters}).reference({operands})"
