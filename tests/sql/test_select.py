@@ -224,7 +224,7 @@ def test_parquet_pages_are_read_as_arrow_reads_them(monkeypatch, is_nullable, li
     pq.write_table(table, file := io.BytesIO(), 2000, data_page_version=version, **options)
     assert select("SELECT * FROM S3Object", file.getvalue(), format="parquet") == table.to_pydict()
     taken = [read(*call.args) is not None for call in spy.call_args_list]
-    assert sum(taken) == (6 if version == "1.0" else 0)
+    assert sum(taken) == 6
 
 
 def command(*arguments):

@@ -16,19 +16,21 @@ _WIDTH = 8
 _ROOM = 64  # More than a page's levels take, and it keeps the values aligned.
 # The numbers of the fields of parquet.thrift's page headers, and of its enums.
 _TYPE, _SIZE, _STORED_SIZE, _COUNT, _ENCODING = 1, 2, 3, 1, 2
-_DATA_PAGE, _DICTIONARY_PAGE = 0, 2
-_HEADERS = {_DATA_PAGE: 5, _DICTIONARY_PAGE: 7}
+_V2_NULLS, _V2_ENCODING, _V2_LEVELS, _V2_IS_COMPRESSED = 2, 4, (5, 6), 7
+_DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_V2 = 0, 2, 3
+_HEADERS = {_DATA_PAGE: 5, _DICTIONARY_PAGE: 7, _DATA_PAGE_V2: 8}
 _PLAIN, _INDEXED = 0, (2, 8)
 # The types of Thrift's compact protocol.
 _BOOLEANS, _INTEGERS, _BINARY, _STRUCT = (1, 2), (4, 5, 6), 8, 12
 
 
 class _Page(NamedTuple):
-    is_dictionary: bool
+    kind: int
     encoding: int
     values: int
     size: int
     stored: memoryview
+    is_compressed: bool = True
 
 
 def suits(chunk: Any, kind: pa.DataType) -> bool:
@@ -52,14 +54,15 @@ def read(data: memoryview, rows: int, kind: pa.DataType, is_nullable: bool) -> p
 def _decode(pages: list[_Page], out: Array, is_nullable: bool) -> None:
     """A plain page is unpacked in place, last first, so that the one before covers its levels."""
     dictionary, end = np.empty(0, np.uint8), len(out)
-    if pages[0].is_dictionary:
+    if pages[0].kind == _DICTIONARY_PAGE:
         page = pages.pop(0)
         _require(page.size == page.values * _WIDTH <= end and page.encoding in (_PLAIN, *_INDEXED))
         dictionary = _unpacked(page, np.empty(page.size, np.uint8), b"")
     _require(_ROOM + sum(page.values for page in pages) * _WIDTH == end)
     for page in reversed(pages):
-        start, levels = end - page.values * _WIDTH, _no_nulls(page.values) if is_nullable else b""
-        _require(not page.is_dictionary and 0 < page.size <= len(out))
+        start = end - page.values * _WIDTH
+        levels = _no_nulls(page.values) if is_nullable and page.kind == _DATA_PAGE else b""
+        _require(page.kind != _DICTIONARY_PAGE and 0 < page.size <= len(out))
         if page.encoding == _PLAIN:
             _unpacked(page, out[start - len(levels) : end], levels)
         else:
@@ -85,7 +88,11 @@ def _no_nulls(count: int) -> bytes:
 
 def _unpacked(page: _Page, room: Array, levels: bytes) -> Array:
     """Fill the room with a page that starts with these levels, and return what follows them."""
-    _require(cramjam.snappy.decompress_raw_into(page.stored, room.data) == len(room) == page.size)
+    _require(len(room) == page.size)
+    if page.is_compressed:
+        _require(cramjam.snappy.decompress_raw_into(page.stored, room.data) == page.size)
+    else:
+        room.data[:] = page.stored
     _require(room[: len(levels)].tobytes() == levels)
     return room[len(levels) :]
 
@@ -96,13 +103,18 @@ def _pages(data: memoryview) -> Iterator[_Page]:
         header, place = _struct(data, place)
         own, stored = header[_HEADERS[header[_TYPE]]], data[place:][: header[_STORED_SIZE]]
         _require(own[_COUNT] > 0 and len(stored) == header[_STORED_SIZE])
-        is_dictionary = header[_TYPE] == _DICTIONARY_PAGE
-        yield _Page(is_dictionary, own[_ENCODING], own[_COUNT], header[_SIZE], stored)
+        if (kind := header[_TYPE]) == _DATA_PAGE_V2:  # Its levels lie before what is compressed.
+            levels = sum(own[field] for field in _V2_LEVELS)
+            _require(own[_V2_NULLS] == 0 <= levels)
+            body = header[_SIZE] - levels, stored[levels:], own.get(_V2_IS_COMPRESSED, True)
+            yield _Page(kind, own[_V2_ENCODING], own[_COUNT], *body)
+        else:
+            yield _Page(kind, own[_ENCODING], own[_COUNT], header[_SIZE], stored)
         place += len(stored)
 
 
 def _struct(data: memoryview, offset: int) -> tuple[dict[int, Any], int]:
-    """Return the integers and the structs among a Thrift struct's fields, and its end."""
+    """Return the flags, integers and structs among a Thrift struct's fields, and its end."""
     fields: dict[int, Any] = {}
     number = 0
     while tag := data[offset]:
@@ -111,7 +123,9 @@ def _struct(data: memoryview, offset: int) -> tuple[dict[int, Any], int]:
             raise ValueError
         if kind == _STRUCT:
             fields[number], offset = _struct(data, offset)
-        elif kind not in _BOOLEANS:
+        elif kind in _BOOLEANS:
+            fields[number] = kind == _BOOLEANS[0]
+        else:
             value, offset = _varint(data, offset)
             fields[number] = value >> 1 ^ -(value & 1)
             offset += value if kind == _BINARY else 0
