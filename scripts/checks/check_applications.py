@@ -63,7 +63,7 @@ def build(library, name, images, classes):
     model(images, training=True)
     for layer in norms:
         variance = layer.moving_variance.numpy()
-        layer.moving_variance.assign(variance + variance.mean() / 20)
+        layer.moving_variance.assign(variance + variance.mean() / 4)
     return model
 
 

@@ -2,18 +2,19 @@
 
 import io
 import math
+import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any
 
 import numpy as np
 
-from opweave import config
 from opweave.dtypes import Array
 from opweave.errors import FormatError
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
-MAX_OBJECTS = 200_000
+_HEAP_MAGIC = b"GCOL\x01\0\0\0"
+MAX_OBJECTS, MAX_DEPTH = 200_000, 256
 # Deflate, shuffle, Fletcher-32 and LZF. For any other filter, libhdf5 would load a plug-in.
 _BUILT_IN_FILTERS = (1, 2, 3, 32000)
 # What h5py raises for a damaged file, depending on the libhdf5 call that notices it.
@@ -34,12 +35,12 @@ def read_tree(file: IO[bytes], max_bytes: int, is_wanted: Callable[[str], bool])
 
     tree, datasets = Tree(), {}
     try:
-        with h5py.File(file, "r") as root:
+        with h5py.File(_CheckingHeaps(file), "r") as root:
             for path, item in _walk(root, is_wanted):
                 if isinstance(item, h5py.Dataset):
                     datasets[path] = _checked(path, item)
                 else:
-                    tree.groups[path] = dict(item.attrs)
+                    tree.groups[path] = {key: _attribute(item, key) for key in item.attrs}
             if (total := sum(map(_bytes_to_read, datasets.values()))) > max_bytes:
                 raise FormatError(
                     f"Its datasets declare {total:,} bytes, beyond the limit of {max_bytes:,} "
@@ -68,25 +69,72 @@ def encode_tree(tree: Tree) -> bytes:
     return buffer.getvalue()
 
 
+class _CheckingHeaps:
+    """A file that checks each heap of strings as libhdf5 asks for it.
+
+    libhdf5 steps from one entry to the next by its size, so a zeroed one would hang it for good.
+    """
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        self.read, self.seek, self.tell = file.read, file.seek, file.tell
+
+    def readinto(self, buffer: Any) -> int:
+        start = self.tell()
+        count: int = self._file.readinto(buffer)
+        if bytes(memoryview(buffer)[:8]) == _HEAP_MAGIC:
+            self._check_heap(start)
+            self.seek(start + count)
+        return count
+
+    def _check_heap(self, start: int) -> None:
+        """The heap and each entry begin with 16 bytes, which end with its size."""
+        end, place = start + self._header(start)[1], start + 16
+        while place + 16 <= end:
+            number, size = self._header(place)
+            place += 16 + -(-size // 8) * 8 if number else size  # Entry 0 is the free space.
+            if place > end or not (number or size):
+                raise ValueError("a heap of strings has a bad entry")
+
+    def _header(self, place: int) -> tuple[int, int]:
+        self.seek(place)
+        return struct.unpack("<H6xQ", self.read(16).ljust(16, b"\0"))
+
+
 def _walk(root: Any, is_wanted: Callable[[str], bool]) -> Iterator[tuple[str, Any]]:
     import h5py
 
-    found = [("", root)]
+    found, groups = [("", root)], set()
     for path, item in found:  # The list grows as it is read.
         yield path, item
         if not isinstance(item, h5py.Group):
             continue
+        if item.id in groups:
+            raise FormatError(f"Its groups form a cycle, or share a member, at {path!r}.")
+        groups.add(item.id)
         for name in item:
             inner = f"{path}/{name}" if path else name
             link = item.id.links.get_info(name if isinstance(name, bytes) else name.encode())
             if link.type != h5py.h5l.TYPE_HARD:
                 kind = "a soft" if link.type == h5py.h5l.TYPE_SOFT else "an external"
                 raise FormatError(f"{inner!r} is {kind} link, and links are not followed.")
-            # A group may hold itself, so this also ends a cycle.
-            if len(found) >= MAX_OBJECTS or inner.count("/") > 4 * config.MAX_NESTING:
-                raise FormatError(f"Its groups form a cycle, or hold over {MAX_OBJECTS:,} objects.")
+            if len(found) >= MAX_OBJECTS or inner.count("/") > MAX_DEPTH:
+                raise FormatError(f"It holds over {MAX_OBJECTS:,} objects, or {MAX_DEPTH} levels.")
             if is_wanted(inner):
                 found.append((inner, item[name]))
+
+
+def _is_plain(dtype: Any) -> bool:
+    """libhdf5 crashes on a damaged type of varying length, which it takes for no string."""
+    import h5py
+
+    return dtype.kind in "biuf" or h5py.check_string_dtype(dtype) is not None
+
+
+def _attribute(group: Any, key: str) -> Any:
+    if not _is_plain(group.attrs.get_id(key).dtype):
+        raise ValueError(f"the attribute {key!r} holds neither numbers nor text")
+    return group.attrs[key]
 
 
 def _checked(path: str, dataset: Any) -> Any:
@@ -96,7 +144,7 @@ def _checked(path: str, dataset: Any) -> Any:
     for index in range(layout.get_nfilters()):
         if (code := layout.get_filter(index)[0]) not in _BUILT_IN_FILTERS:
             raise FormatError(f"The dataset {path!r} needs the HDF5 plug-in for filter {code}.")
-    if dataset.shape is None or not (dataset.dtype.kind in "biufSO" or _is_bfloat16(dataset)):
+    if dataset.shape is None or not (_is_plain(dataset.dtype) or _is_bfloat16(dataset)):
         raise FormatError(f"The dataset {path!r} holds neither numbers nor text.")
     if math.prod(dataset.shape) and not dataset.id.get_storage_size():
         raise FormatError(f"The dataset {path!r} declares the shape {dataset.shape}, but no data.")

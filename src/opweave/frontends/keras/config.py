@@ -7,7 +7,7 @@ from typing import Any
 import opweave.frontends.keras.layers  # noqa: F401
 from opweave import config as limits
 from opweave import dtypes
-from opweave.errors import FormatError
+from opweave.errors import FormatError, UnsupportedError
 from opweave.frontends.keras import versions
 from opweave.frontends.keras.custom import registered_layers
 from opweave.frontends.keras.records import Arguments, Body, Layer, Reference
@@ -19,6 +19,9 @@ from opweave.frontends.keras.registry import (
     entry_of,
 )
 from opweave.frontends.keras.wiring import as_dtype, decoded, functional_body
+
+# Nested models are written out, so a small file could ask for any amount of work.
+MAX_CALLS = 100_000
 
 _KERAS_MODULE = re.compile(r"(tf_)?keras(_core)?(\.|$)|tensorflow\.")
 _OP_MODULE = re.compile(r"keras(_core)?(\.src)?\.ops\b")
@@ -49,6 +52,7 @@ def parse_model(config: dict[str, Any], writer: versions.Writer) -> Layer:
     try:
         parser = _Parser(writer, set(_shared_names(config)))
         root = parser.layer(config, 0)
+        _within_limit(_count_calls(root, {}))
         if root.body is None:
             shape = decoded((config.get("build_config") or {}).get("input_shape"))
             is_shape = isinstance(shape, list) and not any(isinstance(n, list) for n in shape)
@@ -58,6 +62,20 @@ def parse_model(config: dict[str, Any], writer: versions.Writer) -> Layer:
         raise FormatError(f"The config is damaged ({type(error).__name__}: {error}).") from None
     except RecursionError:
         raise FormatError("The config nests too deeply.") from None
+
+
+def _count_calls(layer: Layer, counted: dict[Layer, int]) -> int:
+    if layer not in counted:
+        counted[layer] = 1 + sum(
+            _count_calls(child, counted) * (len(layer.body.calls[key]) if layer.body else 1)
+            for key, child in layer.children.items()
+        )
+    return counted[layer]
+
+
+def _within_limit(calls: int) -> None:
+    if calls > MAX_CALLS:
+        raise UnsupportedError(f"The model calls layers over {MAX_CALLS:,} times.")
 
 
 def _shared_names(entry: dict[str, Any]) -> Iterator[str]:
@@ -71,18 +89,20 @@ def _shared_names(entry: dict[str, Any]) -> Iterator[str]:
 
 class _Parser:
     def __init__(self, writer: versions.Writer, shared_names: set[str]) -> None:
-        self._writer = writer
+        self._writer, self._count = writer, 0
         # A layer that several models share is written out in each.
         self._shared: dict[str, list[tuple[Any, Layer]]] = {name: [] for name in shared_names}
 
-    def layer(self, entry: dict[str, Any], depth: int) -> Layer:
+    def layer(self, entry: dict[str, Any], depth: int, *, is_copy: bool = False) -> Layer:
+        self._count += 1
+        _within_limit(self._count)
         if depth > limits.MAX_NESTING:
             raise FormatError(f"Layers nest more than {limits.MAX_NESTING} deep.")
         config = entry["config"]
         config = {"layers": config} if isinstance(config, list) else config
         name = str(entry.get("name") or config.get("name") or entry["class_name"].lower())
         for earlier, layer in self._shared.get(name, ()):
-            if earlier == config:
+            if earlier == config and not is_copy:
                 return layer
         layer = Layer(name, entry["class_name"], entry["class_name"])
         layer.trainable = bool(config.get("trainable", True))
@@ -164,7 +184,7 @@ class _Parser:
     def _pair_directions(self, layer: Layer, forward: dict[str, Any], depth: int) -> None:
         first, second = layer.children["layer"], layer.children.get("backward_layer")
         if second is None:
-            second = _Parser(self._writer, set()).layer(forward, depth + 1)
+            second = self.layer(forward, depth + 1, is_copy=True)
             second.options["go_backwards"] = not first.options.get("go_backwards")
         layer.children = {"forward_layer": first, "backward_layer": second}
         zeroes = layer.options.pop("zeroes_masked_steps")

@@ -8,7 +8,7 @@ from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.dtypes import DType
-from opweave.errors import FormatError, UnsupportedError
+from opweave.errors import FormatError
 from opweave.formats.graph import Endpoint, Node
 from opweave.frontends.graph.interpreter import Scope
 from opweave.frontends.keras.call import Call, Run
@@ -17,9 +17,6 @@ from opweave.frontends.keras.records import Arguments, Layer, Reference, leaves,
 from opweave.frontends.keras.registry import Masked, entry_of
 from opweave.frontends.keras.wiring import as_dtype
 from opweave.models.definition import Resources
-
-# Nested models are written out, so a small file could ask for any amount of work.
-MAX_CALLS = 100_000
 
 # The inputs of a node, and for each whether its mask comes with it.
 _Feed: TypeAlias = list[tuple[Endpoint, bool]]
@@ -93,8 +90,6 @@ class Graph:
                     self._add(name, use, feed(call, [arguments.args, arguments.kwargs]))
 
     def _add(self, name: str, use: Use, feed: _Feed) -> None:
-        if len(self.nodes) >= MAX_CALLS:
-            raise UnsupportedError(f"The model calls layers over {MAX_CALLS:,} times.")
         if name in self.nodes:
             raise FormatError(f"Two layers are named {name!r}.")
         layer = use.layer
