@@ -12,7 +12,18 @@ import cramjam
 import google_crc32c
 import numpy as np
 import pytest
-from frontends.graphs import BIAS, DIGITS, ROOT, WEIGHT, X, listed, node, placeholder, write
+from frontends.graphs import (
+    BIAS,
+    DIGITS,
+    ROOT,
+    WEIGHT,
+    X,
+    function,
+    listed,
+    node,
+    placeholder,
+    write,
+)
 
 import opweave as ow
 from opweave.formats import archives, protos, table
@@ -208,3 +219,11 @@ def test_a_bad_archive_leaves_nothing_behind(data, message, scratch, monkeypatch
     with pytest.raises(ow.FormatError, match=message):
         load(data)
     assert list(scratch.parent.rglob("*")) == [scratch]
+
+
+def test_results_of_a_function_that_is_called_by_its_own_name(tmp_path):
+    """`Defun` calls so, as in `tf.nn.ctc_loss`."""
+    inner = function("inner", node("minus", "Neg", "a", field="node_def"), "a", "minus:y:0")
+    outer = function("outer", node("both", "inner", "a", field="node_def"), "both:r1:0")
+    path = write(tmp_path, placeholder("x"), node("y", "outer", "x"), functions=[inner, outer])
+    assert listed(load(path)(x=[1])) == {"y:0": [-1]}

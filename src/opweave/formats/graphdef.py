@@ -1,14 +1,16 @@
 """GraphDef messages to the named graph."""
 
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from opweave.errors import FormatError, OpweaveError, UnsupportedError
 from opweave.formats import protos
 from opweave.formats.files import read_message
-from opweave.formats.graph import Function, FunctionRef, Graph, Node, parse_endpoint
+from opweave.formats.graph import Endpoint, Function, FunctionRef, Graph, Node, parse_endpoint
 from opweave.formats.tensors import decode_shape, decode_tensor, decode_type
 
 
@@ -120,15 +122,31 @@ class _Functions(_LazyMapping):
         for result in results:
             if result.name not in message.ret:
                 raise FormatError(f"The function {key!r} lacks its result {result.name!r}.")
+        nodes = _decode_nodes(message.node_def, f"The function {key!r}")
+        returned = tuple(parse_endpoint(message.ret[result.name]) for result in results)
+        if any(node.op in self._by_name for node in nodes.values()):
+            numbered = functools.partial(self._numbered, nodes)
+            returned = tuple(map(numbered, returned))
+            nodes = {k: replace(x, inputs=tuple(map(numbered, x.inputs))) for k, x in nodes.items()}
         return Function(
             name=key,
             args=tuple(arg.name for arg in args),
             arg_types=tuple(decode_type(arg.type) for arg in args),
-            nodes=_decode_nodes(message.node_def, f"The function {key!r}"),
-            results=tuple(parse_endpoint(message.ret[result.name]) for result in results),
+            nodes=nodes,
+            results=returned,
             result_types=tuple(decode_type(result.type) for result in results),
             control_results=tuple(sorted(message.control_ret.values())),
         )
+
+    def _numbered(self, nodes: Mapping[str, Node], at: Endpoint) -> Endpoint:
+        """A node whose op is itself a function has that function's results as its outputs."""
+        callee = self._by_name.get(nodes[at.node].op) if at.node in nodes else None
+        if callee is None or at.arg is None:
+            return at
+        names = [result.name for result in callee.signature.output_arg]
+        if at.arg not in names:
+            raise FormatError(f"The function has no result {at.arg!r}.", node=at.node)
+        return Endpoint(at.node, names.index(at.arg))
 
 
 # An AttrValue and its list of values name their fields alike.
