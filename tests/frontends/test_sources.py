@@ -204,6 +204,7 @@ BAD_ARCHIVES = [
     (tarred(("a/" * 99 + "model.pb", GRAPH)), "nest"),
     (tarred(("model.pb", bytes(1 << 22))), "expands"),
     (tarred(("x" * (1 << 22), b"")), "expands"),
+    (tarred(*((f"{n}/" * 60 + "empty", b"") for n in range(9))), "expands"),
     (zipped("model.pb", bytes(1 << 22)), "expands"),
     (gzip.compress(bytes(1 << 22)), "expands"),
     (tarred(("a.pb", GRAPH), ("b.pb", GRAPH)), "several models: 'a.pb', 'b.pb'"),

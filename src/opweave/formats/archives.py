@@ -25,6 +25,7 @@ MAX_EXPANSION, ALLOWANCE = 100, 256 << 20
 MAX_MEMBERS, MAX_DEPTH = 100_000, 64
 
 _CHUNK_BYTES = 1 << 20
+_BLOCK_BYTES = 4096  # What even an empty file or folder takes.
 _OPENERS: dict[bytes, Callable[[Any], Any]] = {GZIP: gzip.open, BZIP2: bz2.open, XZ: lzma.open}
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError)
 # The name to give a file that begins so. Any other is taken for a GraphDef.
@@ -107,7 +108,9 @@ def _unpack(archive: Path, folder: Path) -> Path:
                 if count > MAX_MEMBERS:
                     raise FormatError(f"It has over {MAX_MEMBERS:,} members.")
                 if content is not None:
-                    _write(_Metered(content, room), folder / _relative(name))
+                    path = _relative(name)
+                    room[0] -= _BLOCK_BYTES * len(path.parts)
+                    _write(_Metered(content, room), folder / path)
             return _find_model(folder)
         except FormatError as error:
             reason = error.message

@@ -14,6 +14,7 @@ from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.formats.graph import ElementType, Shape
+from opweave.frontends.graph.interpreter import Scope
 from opweave.frontends.tensorflow.packing import packed_loop
 from opweave.frontends.tensorflow.tensor_list import TensorList
 from opweave.ir.dims import Dim
@@ -30,12 +31,21 @@ Form: TypeAlias = Sequence[tuple[ElementType, Shape]]
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """`fold(state, step)` gives each element to `step`. `form` describes their components."""
+    """`fold(state, step)` gives each element to `step`. `form` describes their components.
+
+    `ends_with` is the dataset before it, unless this one may stop of its own accord.
+    """
 
     form: Form
     fold: Callable[[State, Step], State]
+    ends_with: Dataset | None
 
     def indexed(self) -> Indexed:
+        return self.stored()
+
+    def stored(self) -> Indexed:
+        """Run it into lists, so that each element is made once."""
+
         def push(state: State, element: Element) -> State:
             return [state[0], *map(TensorList.push, state[1:], element)]
 
@@ -45,12 +55,16 @@ class Dataset:
 
     def require_end(self) -> None:
         """Fail if it is known to have no end."""
+        if self.ends_with:
+            self.ends_with.require_end()
 
     def visited(
         self,
         form: Form,
         own: Sequence[Any],
         visit: Callable[[Sequence[Any], Element, State, Step], tuple[Any, Sequence[Any], State]],
+        *,
+        may_stop: bool = False,
     ) -> Dataset:
         """Return a stage that keeps values of its own, and may pass on any number of elements.
 
@@ -65,7 +79,7 @@ class Dataset:
 
             return self.fold([state[0], *own, *state], inner)[len(own) + 1 :]
 
-        return Dataset(form, fold)
+        return Dataset(form, fold, None if may_stop else self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +95,10 @@ class Indexed(Dataset):
 
     def require_end(self) -> None:
         ops.check(self.length < ENDLESS, "The dataset repeats for ever, but all of it is needed.")
+
+    def unless_endless(self, length: Tensor) -> Tensor:
+        """Return a length that follows from this one's, which must not make it seem to end."""
+        return ops.where(self.length < ENDLESS, length, ENDLESS)
 
     def picking(self, length: Tensor, source: Callable[[Tensor], Tensor]) -> Indexed:
         """Return the dataset whose element i is this one's element `source(i)`."""
@@ -117,7 +135,15 @@ def indexed(
 
         return packed_loop(has_more, advance, [zero(), *state])[1:]
 
-    return Indexed(form, fold, length, get, get_many)
+    return Indexed(form, fold, None, length, get, get_many)
+
+
+def form_of(scope: Scope) -> Form:
+    """Return the types and shapes that the node declares for its elements' components."""
+    assert scope.node is not None
+    attrs = scope.node.attrs
+    types = attrs["Toutput_types" if "Toutput_types" in attrs else "output_types"]
+    return list(zip(types, attrs["output_shapes"], strict=True))
 
 
 def zero() -> Tensor:

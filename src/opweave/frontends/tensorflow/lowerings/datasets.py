@@ -1,14 +1,12 @@
 """Finite tf.data pipelines inside a signature."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias
 
+from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.core.trace import Trace, context
-from opweave.core.variable import Variable, state_variable, write
-from opweave.errors import NotStaticError, OpweaveError, UnsupportedError
+from opweave.errors import UnsupportedError
 from opweave.formats.graph import FunctionRef
 from opweave.frontends.graph.interpreter import Scope
 from opweave.frontends.graph.registry import Static, lowers
@@ -20,24 +18,17 @@ from opweave.frontends.tensorflow.dataset import (
     Indexed,
     State,
     Step,
+    form_of,
     indexed,
     zero,
 )
+from opweave.frontends.tensorflow.host.arrays import interleaved_order
 from opweave.frontends.tensorflow.integers import expect_rank
-from opweave.frontends.tensorflow.lowerings.tables import Table, initialize_table
-from opweave.frontends.tensorflow.packing import Optional, packed_cond
+from opweave.frontends.tensorflow.packing import packed_cond
 from opweave.frontends.tensorflow.tensor_list import as_scalar
 
 Captures: TypeAlias = Annotated[list[object], "Targuments"]
 Visited: TypeAlias = tuple[Any, Sequence[Any], State]
-
-
-def _form(scope: Scope) -> Form:
-    """Return the types and shapes that the node declares for its elements' components."""
-    assert scope.node is not None
-    attrs = scope.node.attrs
-    types = attrs["Toutput_types" if "Toutput_types" in attrs else "output_types"]
-    return list(zip(types, attrs["output_shapes"], strict=True))
 
 
 def _slices(form: Form, components: Element) -> Indexed:
@@ -54,19 +45,19 @@ def _slices(form: Form, components: Element) -> Indexed:
 
 @lowers("TensorSliceDataset")
 def tensor_slice_dataset(components: list[Tensor], *, scope: Scope) -> Dataset:
-    return _slices(_form(scope), components)
+    return _slices(form_of(scope), components)
 
 
 @lowers("TensorDataset")
 def tensor_dataset(components: list[Any], *, scope: Scope) -> Dataset:
-    return indexed(_form(scope), zero() + 1, lambda at: components)
+    return indexed(form_of(scope), zero() + 1, lambda at: components)
 
 
 @lowers("RangeDataset")
 def range_dataset(start: Tensor, stop: Tensor, step: Tensor, *, scope: Scope) -> Dataset:
     start, stop, step = map(as_scalar, (start, stop, step))
     ops.check(step != 0, "The step of a range must not be 0.")
-    form: Any = _form(scope)
+    form: Any = form_of(scope)
 
     def get(at: Tensor) -> Element:
         return [ops.astype(start + at * step, form[0][0])]
@@ -106,8 +97,7 @@ def dummy_memory_cache() -> Tensor:
 def cache_dataset(input_dataset: Dataset, filename: Static, cache: list[Any]) -> Dataset:
     if filename:
         raise UnsupportedError("A dataset may be cached in memory, but not in a file.")
-    input_dataset.require_end()
-    return Dataset(input_dataset.form, input_dataset.fold).indexed()
+    return input_dataset.stored()
 
 
 @lowers("MapDataset", "ParallelMapDataset", "ParallelMapDatasetV2")
@@ -123,9 +113,9 @@ def map_dataset(
         return scope.call(f, [*element, *other_arguments])
 
     if isinstance(source := input_dataset, Indexed):
-        return indexed(_form(scope), source.length, lambda at: mapped(source.get(at)))
+        return indexed(form_of(scope), source.length, lambda at: mapped(source.get(at)))
     return source.visited(
-        _form(scope),
+        form_of(scope),
         [],
         lambda own, element, state, step: (True, own, step(state, mapped(element))),
     )
@@ -144,7 +134,7 @@ def scan_dataset(
         results = scope.call(f, [*own, *element, *other_arguments])
         return True, results[: len(own)], step(state, results[len(own) :])
 
-    return input_dataset.visited(_form(scope), initial_state, visit)
+    return input_dataset.visited(form_of(scope), initial_state, visit)
 
 
 def _passed_if(keeps: Tensor, element: Element, state: State, step: Step) -> State:
@@ -170,7 +160,7 @@ def take_while_dataset(
         (keeps,) = scope.call(predicate, [*element, *other_arguments])
         return keeps, own, _passed_if(keeps, element, state, step)
 
-    return input_dataset.visited(input_dataset.form, [], visit)
+    return input_dataset.visited(input_dataset.form, [], visit, may_stop=True)
 
 
 @lowers("FlatMapDataset")
@@ -181,15 +171,41 @@ def flat_map_dataset(
         (inner,) = scope.call(f, [*element, *other_arguments])
         return True, own, inner.fold(state, step)
 
-    return input_dataset.visited(_form(scope), [], visit)
+    return input_dataset.visited(form_of(scope), [], visit)
+
+
+@lowers("InterleaveDataset", *(f"ParallelInterleaveDatasetV{n}" for n in (2, 3, 4)))
+def interleave_dataset(
+    input_dataset: Dataset,
+    other_arguments: Captures,
+    cycle_length: Tensor,
+    block_length: Tensor,
+    settings: list[Tensor],
+    *,
+    f: FunctionRef,
+    scope: Scope,
+) -> Dataset:
+    """The inner datasets are run one after another, and their elements then put in order."""
+
+    def visit(own: Sequence[Any], element: Element, state: State, step: Step) -> Visited:
+        (inner,) = scope.call(f, [*element, *other_arguments])
+        return True, [own[0] + 1], inner.fold(state, lambda now, x: step(now, [*own, *x]))
+
+    number: Form = [(dtypes.int64, ())]
+    held = input_dataset.visited([*number, *form_of(scope)], [zero()], visit).stored()
+    count = ops.to_dims(held.length)
+    (owners,) = indexed(number, held.length, lambda at: held.get(at)[:1]).stacked(zero(), count)
+    operands = [owners, as_scalar(cycle_length), as_scalar(block_length)]
+    (order,) = ops.host_call(interleaved_order, operands, [(dtypes.int64, [count])])
+    return indexed(form_of(scope), held.length, lambda at: held.get(ops.gather(order, at))[1:])
 
 
 @lowers("UnbatchDataset")
 def unbatch_dataset(input_dataset: Dataset, *, scope: Scope) -> Dataset:
     def visit(own: Sequence[Any], element: Element, state: State, step: Step) -> Visited:
-        return True, own, _slices(_form(scope), element).fold(state, step)
+        return True, own, _slices(form_of(scope), element).fold(state, step)
 
-    return input_dataset.visited(_form(scope), [], visit)
+    return input_dataset.visited(form_of(scope), [], visit)
 
 
 def _count_or_all(count: Tensor) -> Tensor:
@@ -206,17 +222,13 @@ def take_dataset(input_dataset: Dataset, count: Tensor) -> Dataset:
     def visit(own: Sequence[Any], element: Element, state: State, step: Step) -> Visited:
         return own[0] > 1, [own[0] - 1], _passed_if(own[0] > 0, element, state, step)
 
-    return input_dataset.visited(input_dataset.form, [count], visit)
-
-
-def _unless_endless(source: Indexed, length: Tensor) -> Tensor:
-    return ops.where(source.length < ENDLESS, length, ENDLESS)
+    return input_dataset.visited(input_dataset.form, [count], visit, may_stop=True)
 
 
 @lowers("SkipDataset")
 def skip_dataset(input_dataset: Dataset, count: Tensor) -> Dataset:
     source, count = input_dataset.indexed(), _count_or_all(count)
-    length = _unless_endless(source, ops.maximum(source.length - count, 0))
+    length = source.unless_endless(ops.maximum(source.length - count, 0))
     return source.picking(length, lambda at: at + count)
 
 
@@ -224,7 +236,7 @@ def skip_dataset(input_dataset: Dataset, count: Tensor) -> Dataset:
 def shard_dataset(input_dataset: Dataset, num_shards: Tensor, index: Tensor) -> Dataset:
     source, count, index = input_dataset.indexed(), as_scalar(num_shards), as_scalar(index)
     ops.check((index >= 0) & (index < count), "There is no shard {} of {}.", index, count)
-    length = _unless_endless(source, (source.length - index + count - 1) // count)
+    length = source.unless_endless((source.length - index + count - 1) // count)
     return source.picking(length, lambda at: at * count + index)
 
 
@@ -240,7 +252,7 @@ def repeat_dataset(input_dataset: Dataset, count: Tensor) -> Dataset:
 def zip_dataset(input_datasets: list[Dataset], *, scope: Scope) -> Dataset:
     sources = [each.indexed() for each in input_datasets]
     length = ops.min(ops.stack([each.length for each in sources]))
-    return indexed(_form(scope), length, lambda at: [x for each in sources for x in each.get(at)])
+    return indexed(form_of(scope), length, lambda at: [x for each in sources for x in each.get(at)])
 
 
 @lowers("ConcatenateDataset")
@@ -253,81 +265,7 @@ def concatenate_dataset(
         rest = at - first.length
         return packed_cond(rest < 0, lambda: first.get(at), lambda: second.get(rest))
 
-    return indexed(_form(scope), ops.minimum(first.length + second.length, ENDLESS), get)
-
-
-def _batches(
-    source: Indexed, size: Tensor, drops: Sequence[Tensor], form: Form, join: Any
-) -> Dataset:
-    """`join(start, count)` makes one batch."""
-    size = as_scalar(size)
-    ops.check(size > 0, "The batch size {} is not positive.", size)
-    drops_rest = bool(drops) and bool(ops.static(drops[-1]))
-    length = (source.length if drops_rest else source.length + size - 1) // size
-
-    def get(at: Tensor) -> Any:
-        count = size if drops_rest else ops.minimum(size, source.length - at * size)
-        return join(at * size, ops.to_dims(ops.maximum(count, 0)))
-
-    return indexed(form, _unless_endless(source, length), get)
-
-
-@lowers("BatchDataset", "BatchDatasetV2")
-def batch_dataset(
-    input_dataset: Dataset, batch_size: Tensor, drop_remainder: list[Tensor], *, scope: Scope
-) -> Dataset:
-    source = input_dataset.indexed()
-    return _batches(source, batch_size, drop_remainder, _form(scope), source.stacked)
-
-
-@lowers("ParallelBatchDataset")
-def parallel_batch_dataset(
-    input_dataset: Dataset,
-    batch_size: Tensor,
-    num_parallel_calls: Tensor,
-    drop_remainder: Tensor,
-    *,
-    scope: Scope,
-) -> Dataset:
-    return batch_dataset(input_dataset, batch_size, [drop_remainder], scope=scope)
-
-
-@lowers("PaddedBatchDataset", "PaddedBatchDatasetV2")
-def padded_batch_dataset(
-    input_dataset: Dataset,
-    batch_size: Tensor,
-    padded_shapes: Annotated[list[Tensor], "N"],
-    padding_values: Annotated[list[Tensor], "Toutput_types"],
-    drop_remainder: list[Tensor],
-    *,
-    scope: Scope,
-) -> Dataset:
-    source = input_dataset.indexed()
-
-    def join(start: Tensor, count: Any) -> Element:
-        window = source.picking(ops.from_dims(count), lambda at: at + start)
-        held = Dataset(window.form, window.fold).indexed()  # It is read twice, but made once.
-
-        def widen(state: State, element: Element) -> State:
-            return [state[0], *map(ops.maximum, state[1:], map(ops.shape_of, element))]
-
-        least = [ops.maximum(asked, 0) for asked in padded_shapes]
-        _, *found = held.fold([ops.asarray(True), *least], widen)
-        for asked, shape in zip(padded_shapes, found, strict=True):
-            message = "An element of the size {} cannot be padded to {}."
-            ops.check((asked < 0) | (asked == shape), message, shape, asked)
-        shapes = [ops.as_shape(ops.to_dims(shape)) for shape in found]
-        form = [(dtype, None) for dtype, _ in held.form]
-        padded = indexed(
-            form, held.length, lambda at: [*map(_padded, held.get(at), shapes, padding_values)]
-        )
-        return padded.stacked(zero(), count)
-
-    return _batches(source, batch_size, drop_remainder, _form(scope), join)
-
-
-def _padded(x: Tensor, shape: Sequence[Any], fill: Tensor) -> Tensor:
-    return ops.pad(x, [(0, n - size) for n, size in zip(shape, x.type.shape, strict=True)], fill)
+    return indexed(form_of(scope), ops.minimum(first.length + second.length, ENDLESS), get)
 
 
 @lowers("DatasetCardinality")
@@ -336,91 +274,3 @@ def dataset_cardinality(input_dataset: Dataset) -> Tensor:
     if not isinstance(input_dataset, Indexed):
         return zero() - 2
     return ops.where(input_dataset.length < ENDLESS, input_dataset.length, -1)
-
-
-@lowers("DatasetToSingleElement")
-def dataset_to_single_element(dataset: Dataset) -> list[Any]:
-    source = dataset.indexed()
-    ops.check(source.length == 1, "The dataset has {} elements, not one.", source.length)
-    return list(source.get(zero()))
-
-
-@lowers("ReduceDataset")
-def reduce_dataset(
-    input_dataset: Dataset,
-    initial_state: Annotated[list[Any], "Tstate"],
-    other_arguments: Captures,
-    *,
-    f: FunctionRef,
-    scope: Scope,
-) -> list[Any]:
-    def step(state: State, element: Element) -> State:
-        return [state[0], *scope.call(f, [*state[1:], *element, *other_arguments])]
-
-    input_dataset.require_end()
-    return list(input_dataset.fold([ops.asarray(True), *initial_state], step)[1:])
-
-
-@lowers("InitializeTableFromDataset")
-def initialize_table_from_dataset(table_handle: Table, dataset: Dataset) -> None:
-    source = dataset.indexed()
-    source.require_end()
-    initialize_table(table_handle, *source.stacked(zero(), ops.to_dims(source.length)))
-
-
-@dataclass(eq=False)
-class Iterator:
-    """`home` is the trace that made it. Only there can it be given a dataset, once and for all."""
-
-    position: Variable
-    home: Trace | None
-    dataset: Indexed | None = None
-
-    def advance(self) -> tuple[Indexed, Tensor]:
-        """Return the dataset and the index of its next element."""
-        if self.dataset is None:
-            raise OpweaveError("The iterator has not been given a dataset.")
-        at = self.position.read()
-        write(self.position, at + 1)
-        return self.dataset, at
-
-
-@lowers("AnonymousIterator", "AnonymousIteratorV3")
-def anonymous_iterator() -> Iterator:
-    return Iterator(state_variable(zero(), "position"), context.trace)
-
-
-@lowers("AnonymousIteratorV2", outputs=("handle", "deleter"))
-def anonymous_iterator_v2() -> tuple[Iterator, Tensor]:
-    return anonymous_iterator(), zero()
-
-
-@lowers("DeleteIterator")
-def delete_iterator(handle: Iterator, deleter: Tensor) -> None:
-    return None
-
-
-@lowers("MakeIterator")
-def make_iterator(dataset: Dataset, iterator: Iterator) -> None:
-    if iterator.home is not context.trace:
-        raise NotStaticError("A branch or a loop gives an iterator another dataset.")
-    iterator.dataset = dataset.indexed()
-    write(iterator.position, zero())
-
-
-@lowers("IteratorGetNext", "IteratorGetNextSync")
-def iterator_get_next(iterator: Iterator) -> list[Any]:
-    dataset, at = iterator.advance()
-    ops.check(at < dataset.length, "The dataset has ended, after {} elements.", dataset.length)
-    return list(dataset.get(at))
-
-
-@lowers("IteratorGetNextAsOptional")
-def iterator_get_next_as_optional(iterator: Iterator) -> Optional:
-    dataset, at = iterator.advance()
-    (result,) = packed_cond(
-        at < dataset.length,
-        lambda: [Optional(ops.asarray(True), tuple(dataset.get(at)))],
-        lambda: [Optional(ops.asarray(False))],
-    )
-    return result
