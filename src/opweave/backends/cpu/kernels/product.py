@@ -15,7 +15,7 @@ from opweave.backends.cpu.kernels.frame import Frame, Index, broadcast_index, un
 from opweave.backends.cpu.kernels.reduce import across
 from opweave.backends.cpu.plan import Job, Plan
 from opweave.backends.cpu.primitives import Product
-from opweave.backends.cpu.target import CACHE_LINE, Target
+from opweave.backends.cpu.target import Target
 from opweave.backends.cpu.vectors import Vec
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
@@ -142,15 +142,12 @@ class ProductKernel(Kernel):
             stored = f.fetch(self._weights, self._weight_index(rows.all[0], panel, term, column))
             return stored if group == 4 else stored.cast(self._x.type.dtype)
 
-        def prefetch(term: Index) -> None:
-            """The block's first tiles bring in the next panel, a line in each loop body."""
+        def prefetch(terms: list[Index]) -> None:
             if in_block is not None and self._weights.is_weight_only:
-                place = self.plan.place_of(self._weights)
-                ahead = place.offset_of(self._weight_index(rows.all[0], panel + 1, term, 0))
-                f.prefetch(
-                    self._weights,
-                    ahead + in_block * (CACHE_LINE // self._weights.type.dtype.itemsize),
-                )
+                first = self._weight_index(rows.all[0], panel + 1, [0] * len(self._terms), 0)
+                start = self.plan.place_of(self._weights).offset_of(first)
+                tiles = min(self._block, dims.estimate(self._tiles))
+                tile.prefetch_share(f, self._weights, start, self._terms, terms, in_block, tiles)
 
         shape = rows.size, self._width // lanes, lanes
         sums = tile.multiply(

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 from opweave.backends.cpu.builder import Builder, Mutable
 from opweave.backends.cpu.kernels.base import nested
-from opweave.backends.cpu.kernels.frame import Index
-from opweave.backends.cpu.target import Target
+from opweave.backends.cpu.kernels.frame import Frame, Index, flatten
+from opweave.backends.cpu.target import CACHE_LINE, Target
 from opweave.backends.cpu.vectors import Vec
 from opweave.dtypes import DType
 from opweave.ir import dims
-from opweave.ir.dims import Dim
+from opweave.ir.dims import Dim, Shape
+from opweave.ir.graph import Value
 
 # Two multiply-add units with a latency of four cycles need eight independent sums.
 _LATENCY = 4
@@ -63,19 +64,19 @@ def multiply(
     sizes: Sequence[Dim],
     left: Callable[[int, Index], Vec],
     right: Callable[[int, Index], Vec],
-    each_step: Callable[[Index], None] = lambda term: None,
+    each_step: Callable[[list[Index]], None] = lambda terms: None,
     times_plus: Callable[[Vec, Vec, Vec], Vec] = Vec.times_plus,
 ) -> list[list[Vec]]:
     """Return the sums of `left(row, term) * right(vector, term)` over all terms within `sizes`.
 
-    `shape` is the rows, the vectors in a row and the lanes in a vector. `each_step` is called once
-    in the innermost loop.
+    `shape` is the rows, the vectors in a row and the lanes in a vector. `each_step` is called in
+    the innermost loop, with the terms of its body.
     """
     rows, vectors, lanes = shape
     zero = b.constant(0, dtype).spread(lanes)
     sums = [[Mutable(b, zero) for _ in range(vectors)] for _ in range(rows)]
     for terms in _unrolled(b, sizes, *_unrolling(dtype, rows, vectors)):
-        each_step(terms[0])
+        each_step(terms)
         totals = [[each.get() for each in row] for row in sums]
         for term in terms:
             # The shorter side's operands stay in registers while the other's pass through one.
@@ -95,6 +96,20 @@ def multiply(
         for each, total in zip(itertools.chain(*sums), itertools.chain(*totals), strict=True):
             each.set(total)
     return [[each.get() for each in row] for row in sums]
+
+
+def prefetch_share(
+    f: Frame, weights: Value, start: Dim, sizes: Shape, terms: list[Index], number: Dim, tiles: int
+) -> None:
+    """In the loop over `terms` of one of a block's tiles, fetch part of the panel at `start`.
+
+    Each tile takes an even share, so that memory is never idle and never asked for a burst. With
+    16 rows and weights that are not in the cache, that is a third faster than a line in each body.
+    """
+    step = dims.ceil_divide(int(weights.type.shape[-1]), tiles)
+    ahead = start + (number * dims.product(sizes) + flatten(terms[0], sizes)) * step
+    for offset in range(0, len(terms) * step, CACHE_LINE // weights.type.dtype.itemsize):
+        f.prefetch(weights, ahead + offset)
 
 
 def _unrolling(dtype: DType, rows: int, vectors: int) -> tuple[int, int]:

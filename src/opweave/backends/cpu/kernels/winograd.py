@@ -17,7 +17,7 @@ from opweave.backends.cpu.kernels.frame import Frame, Index, flatten, unflatten
 from opweave.backends.cpu.kernels.product import panel_columns
 from opweave.backends.cpu.plan import Job, Plan
 from opweave.backends.cpu.primitives import WinogradInput, WinogradProduct
-from opweave.backends.cpu.target import CACHE_LINE, Target
+from opweave.backends.cpu.target import Target
 from opweave.backends.cpu.vectors import Vec
 from opweave.dtypes import Array
 from opweave.ir import dims
@@ -178,9 +178,12 @@ class WinogradProductKernel(Kernel):
         def right(vector: int, term: Index) -> Vec:
             return f.fetch(self._weights, [panel, point, *term, vector * lanes + b.lanes(lanes)])
 
-        def prefetch(term: Index) -> None:
-            ahead = flatten([panel, point + 1, *term, 0], self._weights.type.shape)
-            f.prefetch(self._weights, ahead + number * (CACHE_LINE // self._dtype.itemsize))
+        def prefetch(terms: list[Index]) -> None:
+            start = flatten([panel, point + 1, 0, 0], self._weights.type.shape)
+            tiles = min(
+                _BLOCK, dims.ceil_divide(dims.estimate(dims.product(self._line)), self._height)
+            )
+            tile.prefetch_share(f, self._weights, start, (self._depth,), terms, number, tiles)
 
         shape = len(rows), self._width // lanes, lanes
         return tile.multiply(b, self._dtype, shape, [self._depth], left, right, prefetch)
