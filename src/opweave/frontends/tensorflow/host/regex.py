@@ -13,6 +13,8 @@ from opweave.frontends.tensorflow.host.strings import each, shown
 
 # One pair of brackets that lists only ASCII characters, such as Keras's punctuation.
 _ASCII_CLASS = rb"\[(?!\^)(\[:[a-z]+:\]|\\[ -/:-@\[-`{-~dswtnr]|[ -Z^-~])+\]"
+# A choice among Unicode's categories, as in the BERT tokeniser.
+_CATEGORIES = rb"\\p\{\w+\}(\|\\p\{\w+\})*"
 
 
 def full_match(x: Array, pattern: Array) -> Array:
@@ -39,20 +41,24 @@ def compile_pattern(pattern: bytes) -> Any:
 @functools.lru_cache(maxsize=128)
 def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[bytes], bytes]:
     regex = compile_pattern(pattern)
-    if (
-        everywhere
-        and len(rewrite) <= 1
-        and rewrite != b"\\"
-        and re.fullmatch(_ASCII_CLASS, pattern)
-    ):
-        members = bytes(byte for byte in range(128) if regex.fullmatch(bytes([byte])))
-        if not rewrite:
-            return operator.methodcaller("translate", None, members)
-        return operator.methodcaller("translate", bytes.maketrans(members, rewrite * len(members)))
     parts = _rewrite_parts(rewrite)
     if any(isinstance(part, int) and part > regex.groups for part in parts):
         return bytes  # RE2 changes nothing if the rewrite names a group that is not there.
-    return functools.partial(_substitute, regex, parts, everywhere)
+    substitute = functools.partial(_substitute, regex, parts, everywhere)
+    is_ascii = re.fullmatch(_ASCII_CLASS, pattern)
+    if not (
+        everywhere
+        and len(rewrite) <= 1
+        and rewrite != b"\\"
+        and (is_ascii or re.fullmatch(_CATEGORIES, pattern))
+    ):
+        return substitute
+    members = bytes(byte for byte in range(128) if regex.fullmatch(bytes([byte])))
+    tables = (bytes.maketrans(members, rewrite * len(members)),) if rewrite else (None, members)
+    translate = operator.methodcaller("translate", *tables)
+    return (
+        translate if is_ascii else lambda text: (translate if text.isascii() else substitute)(text)
+    )
 
 
 def _rewrite_parts(rewrite: bytes) -> list[bytes | int]:

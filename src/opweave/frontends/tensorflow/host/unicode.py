@@ -77,6 +77,10 @@ def encode(codes: Array, splits: Array, *, encoding: str, policy: Policy) -> Arr
 
 
 def _write(codes: Array, splits: Array, encoding: str) -> Array:
+    if encoding == "utf-8" and len(splits) > 1 and codes.all():
+        # One split at NULs makes many short strings far faster than a call for each.
+        joined = np.insert(codes.astype("<u4"), splits[1:-1], 0).tobytes()
+        return objects(joined.decode("utf-32-le", "replace").encode().split(b"\0"))
     text = codes.astype("<u4").tobytes().decode("utf-32-le", "replace")
     return objects(text[start:stop].encode(encoding) for start, stop in pairwise(splits.tolist()))
 

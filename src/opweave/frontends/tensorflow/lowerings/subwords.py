@@ -11,7 +11,12 @@ from opweave.core.tensor import Tensor, is_concrete
 from opweave.dtypes import DType
 from opweave.errors import DTypeError
 from opweave.frontends.graph.registry import lowers
-from opweave.frontends.tensorflow.host.text import sentencepieces, unigrams, wordpieces
+from opweave.frontends.tensorflow.host.text import (
+    fast_wordpieces,
+    sentencepieces,
+    unigrams,
+    wordpieces,
+)
 from opweave.frontends.tensorflow.lowerings.tables import Table
 from opweave.frontends.tensorflow.lowerings.text import (
     OFFSETS,
@@ -54,14 +59,10 @@ def wordpiece_tokenize(
         (dtypes.int64, [input_values.type.size + as_splits]),
     )
     return (
-        *ops.host_call(wordpieces.table_pieces, operands, [STRINGS], rules=rules),
         *ops.host_call(
-            wordpieces.table_offsets,
-            operands,
-            [rows, OFFSETS, OFFSETS],
-            rules=rules,
-            as_splits=as_splits,
+            wordpieces.pieces, operands, [STRINGS, rows], rules=rules, as_splits=as_splits
         ),
+        *ops.host_call(wordpieces.offsets, operands, [OFFSETS, OFFSETS], rules=rules),
     )
 
 
@@ -73,9 +74,9 @@ def fast_wordpiece_tokenize(input_values: Tensor, wp_model: Tensor) -> tuple[Ten
     """Most models read only the ids, and then the call that makes strings is dropped."""
     operands = [sentences(input_values), stored_model(wp_model)]
     return (
-        *ops.host_call(wordpieces.fast_pieces, operands, [STRINGS]),
+        *ops.host_call(fast_wordpieces.pieces, operands, [STRINGS]),
         *ops.host_call(
-            wordpieces.fast_ids, operands, [OFFSETS, splits_for(input_values), OFFSETS, OFFSETS]
+            fast_wordpieces.ids, operands, [OFFSETS, splits_for(input_values), OFFSETS, OFFSETS]
         ),
     )
 
@@ -93,7 +94,7 @@ def fast_wordpiece_detokenize(
 ) -> Tensor:
     expect_type(dtypes.int32, input_values)
     rows, results = _ragged(input_values, input_row_splits)
-    return ops.host_call(wordpieces.fast_sentences, [*rows, stored_model(wp_model)], results)[0]
+    return ops.host_call(fast_wordpieces.sentences, [*rows, stored_model(wp_model)], results)[0]
 
 
 def _check_model(attrs: Mapping[str, Any]) -> tuple[()]:

@@ -30,6 +30,11 @@ def encode(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
+def sizes_of(codes: Array) -> Array:
+    """Return how many bytes `encode` gives for each code point."""
+    return np.where(codes >> 8 == 0xDC, 1, 1 + (codes > 0x7F) + (codes > 0x7FF) + (codes > 0xFFFF))
+
+
 class Memo(dict[Any, Any]):
     """A function of words or characters, whose known results cost a lookup in a dict."""
 
@@ -46,11 +51,11 @@ class Memo(dict[Any, Any]):
 
 
 class Classes:
-    """A function from a character to a number below 2**15 - 1, for arrays of code points."""
+    """A function from a character to a number below 127, for arrays of code points."""
 
     def __init__(self, function: Callable[[str], int]) -> None:
         self._function = function
-        self._table = np.zeros(CODE_POINTS, np.int16)  # One more than the number, or 0.
+        self._table = np.zeros(CODE_POINTS, np.int8)  # One more than the number, or 0.
 
     def __call__(self, codes: Array) -> Array:
         found = self._table.take(codes)
@@ -65,54 +70,57 @@ class Classes:
 class Batch:
     """Strings joined, each followed by a line feed that belongs to none.
 
-    `codes` has the code points. `bounds` has where each string starts in `data`, and then its size.
+    `bounds` has where each string starts in `data`, and then its size.
     """
 
     def __init__(self, strings: list[bytes]) -> None:
         self.data = b"\n".join([*strings, b""])
         self.bounds = splits_of(lengths(strings) + 1)
-        self.is_ascii = self.data.isascii()
-        if self.is_ascii:
-            self.codes = np.frombuffer(self.data, np.uint8)
-        else:
-            text = decode(self.data).encode("utf-32-le", "surrogatepass")
-            self.codes = np.frombuffer(text, np.int32)
+
+    @property
+    def strings(self) -> tuple[Array, Array]:
+        """Their starts and their ends."""
+        return self.bounds[:-1], self.bounds[1:] - 1
 
     @functools.cached_property
-    def is_malformed(self) -> Array:
-        return self.codes.astype(np.int32, copy=False) >> 8 == 0xDC
+    def _characters(self) -> tuple[Array, Array]:
+        data = np.frombuffer(self.data, np.uint8)
+        codes, is_first = data.astype(np.intp), np.ones(len(data), bool)
+        if not self.data.isascii():
+            # Only what is not ASCII is decoded, with the byte after each run to keep them apart.
+            is_taken = data > 0x7F
+            is_taken[1:] |= data[:-1] > 0x7F
+            positions = np.flatnonzero(is_taken)
+            text = decode(data.take(positions).tobytes()).encode("utf-32-le", "surrogatepass")
+            found = np.frombuffer(text, np.int32)
+            sizes = sizes_of(found)
+            codes[positions], is_first[positions] = found.repeat(sizes), False
+            is_first[positions.take(sizes.cumsum() - sizes)] = True
+        return codes, is_first
 
-    @functools.cached_property
-    def offsets(self) -> Array:
-        """Where each character starts in `data`, and then the size of that."""
-        if self.is_ascii:
-            return np.arange(len(self.data) + 1)
-        starts = np.frombuffer(self.data + b"\n", np.int8) >= -64
-        if np.count_nonzero(starts) == len(self.codes) + 1:
-            return np.flatnonzero(starts)
-        sizes = np.searchsorted([0, 0x80, 0x800, 0x10000], self.codes, side="right")
-        return splits_of(np.where(self.is_malformed, 1, sizes))
+    @property
+    def codes(self) -> Array:
+        """For each byte, the code point of its character."""
+        return self._characters[0]
 
-    @functools.cached_property
-    def feeds(self) -> Array:
-        """The positions in `codes` of the line feeds after the strings."""
-        positions = self.bounds[1:] - 1
-        return positions if self.is_ascii else self.offsets.searchsorted(positions)
+    @property
+    def is_first(self) -> Array:
+        """For each byte, whether a character starts with it."""
+        return self._characters[1]
 
     def spans(self, is_kept: Array, is_cut: Array | None = None) -> tuple[Array, Array]:
-        """Return the first and last bytes, exclusive, of the runs of characters that are kept.
+        """Return the starts and ends of the runs of bytes that are kept.
 
-        `is_cut[i]` ends a run between the characters i and i + 1.
+        `is_cut[i]` ends a run after the byte i, unless that is inside a character.
         """
-        is_kept[self.feeds] = False
+        is_kept[self.strings[1]] = False
         is_joined = is_kept[:-1] & is_kept[1:]
         if is_cut is not None:
-            is_joined &= ~is_cut
+            is_joined &= ~(is_cut & self.is_first[1:])
         first, last = is_kept.copy(), is_kept.copy()
         first[1:] ^= is_joined
         last[:-1] ^= is_joined
-        starts, ends = np.flatnonzero(first), np.flatnonzero(last) + 1
-        return (starts, ends) if self.is_ascii else (self.offsets[starts], self.offsets[ends])
+        return np.flatnonzero(first), np.flatnonzero(last) + 1
 
     def cut(self, starts: Array, ends: Array) -> list[bytes]:
         """Return the bytes of spans that are in order and do not overlap."""

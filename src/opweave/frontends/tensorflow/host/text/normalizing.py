@@ -9,10 +9,10 @@ import numpy as np
 
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
-from opweave.frontends.tensorflow.host.row_splits import coordinates_of, counts_of, splits_of
+from opweave.frontends.tensorflow.host.row_splits import counts_of, splits_of
 from opweave.frontends.tensorflow.host.strings import each, lengths, objects
 from opweave.frontends.tensorflow.host.text.characters import Batch, Classes, Memo, decode, encode
-from opweave.frontends.tensorflow.host.text.stored import Trie, root_table, trusting
+from opweave.frontends.tensorflow.host.text.stored import Trie, root_table
 
 # Unicode's Default_Ignorable_Code_Point, which case folding removes: first and last of each range.
 _IGNORABLE = (
@@ -160,18 +160,16 @@ class _StoredMapping:
 _stored_mapping = functools.lru_cache(maxsize=8)(_StoredMapping)
 
 
-@trusting
 def map_characters(x: Array, model: Array) -> Array:
     return objects(map(_stored_mapping(model.item()).apply, x.tolist()))
 
 
-@trusting
 def mapped_offsets(x: Array, model: Array) -> tuple[Array, Array]:
     """Return, for each byte of each result and for its end, the offset in the source."""
     mapping, batch = _stored_mapping(model.item()), Batch(x.tolist())
-    sizes = mapping.sizes(batch.codes).astype(np.int64)
-    sizes[batch.feeds] = 1
-    characters, within = coordinates_of(sizes)
-    offsets = batch.offsets[characters] + within * (1 - mapping.changes(batch.codes))[characters]
+    changes = mapping.changes(batch.codes).astype(bool)
+    changes[batch.strings[1]] = False
+    sizes = np.where(changes, mapping.sizes(batch.codes) * batch.is_first, 1)
+    offsets = np.arange(len(sizes)).repeat(sizes)
     splits, offsets, _ = batch.locate(offsets, offsets)
     return offsets, splits

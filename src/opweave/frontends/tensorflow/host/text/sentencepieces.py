@@ -107,27 +107,37 @@ def tokenize(
             rows = _encode(library, x, choices, alpha, all_best, int)
             rows = [*chain.from_iterable(rows)] if all_best else rows
             counts, columns = lengths(rows), [np.fromiter(chain.from_iterable(rows), dtype)]
+        splits = splits_of(counts)
         for is_added, id, is_last in (
-            (add_bos, library.bos_id(), 0),
-            (add_eos, library.eos_id(), 1),
+            (add_bos, library.bos_id(), False),
+            (add_eos, library.eos_id(), True),
         ):
             if is_added:
                 if id < 0:
                     raise OpweaveError(
-                        "The SentencePiece model has no piece for the start or the end."
+                        "The SentencePiece model has no piece for that end of a text."
                     )
                 mark = objects([library.IdToPiece(id).encode()]) if dtype == dtypes.string else id
-                positions = splits_of(counts)[is_last:][: len(counts)]
-                columns = [
-                    np.insert(column, positions, 0 if at else mark)
-                    for at, column in enumerate(columns)
-                ]
-                counts = counts + 1
-    splits = splits_of(counts)
+                columns, splits = with_mark(columns, splits, [mark, 0, 0], is_last)
     if reverse:
-        order = (splits[:-1] + splits[1:] - 1).repeat(counts) - np.arange(splits[-1])
-        columns = [column.take(order) for column in columns]
+        columns = [column.take(reversal(splits)) for column in columns]
     return columns[0], splits, *(columns[1:] if offsets else ())
+
+
+def with_mark(
+    columns: list[Array], splits: Array, marks: list[Any], is_last: bool
+) -> tuple[list[Array], Array]:
+    """Add a value to the start or the end of each row, in each column."""
+    positions = splits[1:] if is_last else splits[:-1]
+    marked = [
+        np.insert(column, positions, mark) for column, mark in zip(columns, marks, strict=False)
+    ]
+    return marked, splits + np.arange(len(splits))
+
+
+def reversal(splits: Array) -> Array:
+    """Return the positions that turn each row around."""
+    return (splits[:-1] + splits[1:] - 1).repeat(np.diff(splits)) - np.arange(splits[-1])
 
 
 def _fields(messages: list[bytes], all_best: bool, dtype: DType) -> tuple[Array, list[Array]]:

@@ -20,6 +20,7 @@ from opweave.frontends.tensorflow.host.text.characters import (
     Classes,
     Memo,
     encode,
+    sizes_of,
     tokens_of,
 )
 from opweave.frontends.tensorflow.host.text.scripts import scripts_of
@@ -38,8 +39,8 @@ def at_whitespace(x: Array, bits: Array) -> tuple[Array, ...]:
     """`bits` has one for each code point, set for whitespace."""
     batch = Batch(x.tolist())
     starts, ends = batch.spans(_listed(bits.item() or b"\0").take(batch.codes))
-    if not batch.is_ascii:  # tensorflow-text leaves all but the last byte of a space in the token.
-        ends = batch.offsets[batch.offsets.searchsorted(ends) + 1] - 1
+    if not batch.data.isascii():  # tensorflow-text leaves all but a space's last byte in the token.
+        ends += sizes_of(batch.codes.take(ends)) - 1
     tokens, splits, starts, ends = tokens_of(batch, starts, ends)
     return tokens, splits, starts.astype(np.int32), ends.astype(np.int32)
 
@@ -74,10 +75,13 @@ def code_runs(
 
 # The parts of a pattern, enough to find its outermost alternatives.
 _SET = rb"\[\^?\]?(?:\[:\^?[a-z]+:\]|\\.|[^]\\])*\]"
-_PART = re.compile(_SET + rb"|\\[pPx]\{[^}]*\}|\\.|[\xc0-\xff][\x80-\xbf]*|.", re.DOTALL)
-_CHARACTER = re.compile(
-    _SET + rb"|\\[pPx]\{.*|\\[^ABCEQbpPxz0-9]|[^$()*+?^\\{][\x80-\xbf]*", re.DOTALL
+_PART = re.compile(
+    _SET + rb"|\\[pPx]\{[^}]*\}|\\[pP].|\\x..|\\.|[\xc0-\xff][\x80-\xbf]*|.", re.DOTALL
 )
+_CHARACTER = re.compile(
+    _SET + rb"|\\[pPx].+|\\[^ABCEQbpPxz0-9]|[^$()*+?^\\{][\x80-\xbf]*", re.DOTALL
+)
+_MAX_PARTS = 240  # So that there are fewer alternatives than classes.
 _ANCHORS = {b"^", b"$", b"\\b", b"\\B", b"\\A", b"\\z"}
 # The classes of characters; that of a run is `_RUN` plus the number of its alternative.
 _TOKEN, _DROPPED, _KEPT, _AMBIGUOUS, _RUN = range(5)
@@ -106,7 +110,10 @@ class _Delimiters:
         parts = _PART.findall(pattern)
         self._is_anchored = not _ANCHORS.isdisjoint(parts)
         self._is_plain = not (
-            self._is_anchored or b"\\Q" in parts or re.search(rb"\(\?[^:]", pattern)
+            self._is_anchored
+            or len(parts) > _MAX_PARTS
+            or b"\\Q" in parts
+            or re.search(rb"\(\?[^:]", pattern)
         )
         self._simple: list[tuple[Any, bool]] = []  # A character's pattern, and whether it repeats.
         others = []
@@ -119,6 +126,7 @@ class _Delimiters:
                 others.append(b"".join(choice))
         self._others = compile_pattern(b"|".join(others)) if others else None
         self._classes = Classes(self._class_of)
+        self._keeps_alone = Classes(lambda character: self._keeps[encode(character)])
 
     def _class_of(self, character: str) -> int:
         data = encode(character)
@@ -148,12 +156,16 @@ class _Delimiters:
     def _by_class(self, batch: Batch, classes: Array) -> tuple[Array, Array]:
         is_cut = (classes[1:] != classes[:-1]) | (classes[1:] == _KEPT)
         starts, ends = batch.spans(classes != _DROPPED, is_cut)
-        firsts = starts if batch.is_ascii else batch.offsets.searchsorted(starts)
-        runs, is_kept = np.flatnonzero(classes.take(firsts) >= _RUN), np.ones(len(starts), bool)
-        is_kept[runs] = np.fromiter(
-            map(self._keeps.__getitem__, batch.cut(starts[runs], ends[runs])), bool
+        is_kept = classes.take(starts) < _RUN
+        # Most runs are one space, so RE2's answer for a run of one byte is kept by character too.
+        is_single = ~is_kept & (ends - starts == 1)
+        longer = np.flatnonzero(~(is_kept | is_single))
+        is_kept |= is_single & self._keeps_alone(batch.codes.take(starts)).view(bool)
+        is_kept[longer] = np.fromiter(
+            map(self._keeps.__getitem__, batch.cut(starts[longer], ends[longer])), bool
         )
-        return starts[is_kept], ends[is_kept]
+        kept = np.flatnonzero(is_kept)
+        return starts.take(kept), ends.take(kept)
 
     def _by_search(self, text: bytes) -> Iterator[tuple[int, int]]:
         done = 0
