@@ -1,12 +1,13 @@
 """Record the inputs, outputs and attributes that TensorFlow defines for each supported op.
 
-    python scripts/make_op_schemas.py        (needs TensorFlow; run it after adding an op)
+    python scripts/make_op_schemas.py        (needs tensorflow-text; run it after adding an op)
 
 frontends/graph/schemas.py describes the result and reads it.
 """
 
 from pathlib import Path
 
+import tensorflow_text  # noqa: F401
 from tensorflow.python.framework import op_def_registry
 
 import opweave as ow

@@ -35,7 +35,7 @@ LIBRARIES = {
     "TensorFlow Quantum": r"Tfq",
     "tensorflow-text": (
         r"TFText>|SentenceFragments|SplitMerge|TokenizerFromLogits|RougeL|ConstrainedSequence"
-        r"|MaxSpanningTree"
+        r"|MaxSpanningTree|PhraseTokenize"
     ),
     "tf_sentencepiece": r"Sentencepiece(Encode|Decode|GetPiece|PieceToId|IdToPiece)",
     "struct2tensor": r"DecodeProto(Sparse|Map)|EquiJoin|RunLengthBefore|ParquetDataset",
