@@ -4,7 +4,7 @@ import io
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 # Sparse weights and variable tensors take memory that the file's size does not bound.
 MAX_EXPANDED_ELEMENTS = 1 << 28
+_BLOCKWISE = 2  # Its number in the union QuantizationDetails.
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,8 @@ class Quantization:
 class TensorInfo:
     """`shape` is None if the file does not say. `signature` has -1 for a size that may change.
 
-    `value` holds a constant's elements, or a variable's first ones.
+    `value` holds a constant's elements, or a variable's first ones. A matrix that is quantised
+    in blocks along its rows has `block_scales`, as [rows, blocks], in place of `quantization`.
     """
 
     name: str
@@ -49,6 +51,7 @@ class TensorInfo:
     value: Array | None = None
     is_variable: bool = False
     is_sparse: bool = False
+    block_scales: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +128,9 @@ class _Reader:
         return table.view(inline_slot)
 
     def _subgraph(self, table: Table) -> Subgraph:
-        tensors = tuple(map(self._named_tensor, table.tables(0)))
+        stored = table.tables(0)
+        plain = tuple(map(self._named_tensor, stored))
+        tensors = tuple(_with_blocks(*pair, plain) for pair in zip(plain, stored, strict=True))
         operators = tuple(self._operator(each, tensors) for each in table.tables(3))
         inputs, outputs = _tensors(table, 1, tensors), _tensors(table, 2, tensors)
         return Subgraph(table.text(4), tensors, inputs, outputs, operators)
@@ -247,8 +252,12 @@ def _option(op: str, table: Table, slot: int, field: str) -> tuple[str, Any]:
 
 
 def _quantization(table: Table, shape: tuple[int, ...]) -> Quantization | None:
-    if table.scalar(4, "B"):
-        raise UnsupportedError("Blockwise and custom quantisation are not supported.")
+    if (details := table.scalar(4, "B")) == _BLOCKWISE:
+        return None
+    if details:
+        raise UnsupportedError(
+            "Custom quantisation, and that along several axes, is not supported."
+        )
     scales, zero_points, axis = table.array(2, "f"), table.array(3, "q"), table.scalar(6, "i")
     if not scales.any():
         return None
@@ -261,6 +270,25 @@ def _quantization(table: Table, shape: tuple[int, ...]) -> Quantization | None:
     if not (np.isfinite(scales) & (scales >= 0)).all():
         raise FormatError("It has a scale that is negative or not finite.")
     return Quantization(scales, np.broadcast_to(zero_points, scales.shape), axis)
+
+
+def _with_blocks(info: TensorInfo, table: Table, tensors: Sequence[TensorInfo]) -> TensorInfo:
+    if table.table(4).scalar(4, "B") != _BLOCKWISE:
+        return info
+    details = table.table(4).table(5)
+    scales, size = _pick(tensors, details.scalar(0, "i"), "tensor").value, details.scalar(2, "i")
+    if info.dtype != dtypes.int8 or info.value is None or info.value.ndim != 2:
+        raise UnsupportedError(f"{info.name!r:.200} has blocks, but is no signed constant matrix.")
+    rows, columns = info.value.shape
+    if (
+        scales is None
+        or scales.dtype.kind != "f"
+        or size < 1
+        or columns % size
+        or scales.size * size != rows * columns
+    ):
+        raise FormatError(f"The scales of {info.name!r:.200} do not fit its blocks of {size}.")
+    return replace(info, block_scales=scales.reshape(rows, columns // size))
 
 
 def _signature(table: Table, subgraphs: Sequence[Subgraph]) -> Signature:

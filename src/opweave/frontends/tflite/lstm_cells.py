@@ -12,8 +12,13 @@ from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.errors import FormatError, UnsupportedError
 from opweave.formats.tflite import Operator
-from opweave.frontends.tflite.fixed_functions import short_logistic, short_tanh
-from opweave.frontends.tflite.fixed_point import Multiplier, rescale, rounding_shift
+from opweave.frontends.tflite.fixed_functions import (
+    inverse_sqrt,
+    short_logistic,
+    short_tanh,
+    varying_shift,
+)
+from opweave.frontends.tflite.fixed_point import Multiplier, high_multiply, rescale, rounding_shift
 from opweave.frontends.tflite.products import integer_sums, real_sums
 from opweave.frontends.tflite.quantized import activate, centred, dequantize, requantize
 from opweave.frontends.tflite.registry import Operand
@@ -103,6 +108,23 @@ def _looked_up(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     return ops.astype(ops.gather(table, x + 32768, clamp=True), dtypes.int32)
 
 
+def _normalized(x: Tensor, weights: Operand, bias: Operand) -> Tensor:
+    """Layer normalisation of 16-bit rows, with 10 further bits for the mean."""
+    size, wide = int(x.type.shape[1]), ops.astype(x, dtypes.int64)
+    mean = ops.truncate_divide(ops.sum(wide, 1, keepdims=True) * 1024, size)
+    squares = ops.sum(wide * wide, 1, keepdims=True) * (2**20 // size)
+    variance = ops.astype(ops.truncate_divide(squares - mean * mean, 2**20), dtypes.int32)
+    mantissa, count = inverse_sqrt(
+        ops.where(variance < 1, max(1, int(10000 * weights.scale)), variance)
+    )
+    normal = varying_shift(
+        high_multiply(1024 * x - ops.astype(mean, dtypes.int32), mantissa), count
+    )
+    total = rounding_shift(normal * ops.astype(weights.tensor, dtypes.int32) + bias.tensor, 10)
+    factor, exponent = Multiplier.of(weights.scale)
+    return _short(rescale(total, Multiplier(factor, exponent + 12)))
+
+
 class IntegerCell:
     """Inputs, outputs and weights of 8 bits, with gates and memory of 16."""
 
@@ -110,8 +132,13 @@ class IntegerCell:
     _GATE_SCALE = np.float32(2**-12)
 
     def __init__(self, weights: Weights, state: Sequence[Operand], operator: Operator) -> None:
-        if len(operator.intermediates) != 5 or any(gate.norm for gate in weights.gates):
-            raise UnsupportedError("An integer LSTM needs 16-bit gates and no layer normalisation.")
+        if len(operator.intermediates) != 5:
+            raise UnsupportedError("An integer LSTM needs 16-bit gates.")
+        # Before a layer normalisation, each gate's sums have a scale of their own.
+        sums = zip(weights.gates, operator.intermediates[4 - len(weights.gates) : 4], strict=True)
+        self._scales = [
+            Operand(info).scale if gate.norm else self._GATE_SCALE for gate, info in sums
+        ]
         self.weights, self._options = weights, operator.options
         self._output, self._memory = state
         self._hidden = Operand(replace(operator.intermediates[4], dtype=dtypes.int8))
@@ -120,24 +147,28 @@ class IntegerCell:
             raise FormatError("The scale of an LSTM's cell state must be from 2**-15 to 2**-9.")
 
     def project(self, x: Operand) -> Tensor:
-        biases = ops.concat([gate.bias.tensor for gate in self.weights.gates])
-        return _short(self._times(x, [gate.input for gate in self.weights.gates], biases))
+        gates = self.weights.gates
+        biases = 0 if gates[0].norm else ops.concat([gate.bias.tensor for gate in gates])
+        return _short(self._times(x, [gate.input for gate in gates], biases))
 
     def step(self, projected: Tensor, output: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         gates, memory = self.weights.gates, ops.astype(memory, dtypes.int32)
         recurrent = self._times(self._output.holding(output), [gate.recurrent for gate in gates])
         sums = self.weights.split(_short(projected + recurrent))
 
-        def gate(index: int, memory: Tensor) -> Tensor:
-            total = sums[index]
-            if (peephole := gates[index].peephole) is not None:
-                ratio = 2.0 ** (self._integer_bits - 15) * peephole.scale / self._GATE_SCALE
+        def summed(index: int, memory: Tensor) -> Tensor:
+            total, (_, _, peephole, bias, norm) = sums[index], gates[index]
+            if peephole is not None:
+                ratio = 2.0 ** (self._integer_bits - 15) * peephole.scale / self._scales[index]
                 total = _short(total + rescale(memory * centred(peephole), Multiplier.of(ratio)))
-            return _looked_up(short_logistic, total)
+            return total if norm is None else _normalized(total, norm, bias)
+
+        def gate(index: int, memory: Tensor) -> Tensor:
+            return _looked_up(short_logistic, summed(index, memory))
 
         forget = gate(-3, memory)
         admit = gate(0, memory) if len(gates) == 4 else 32767 - forget
-        update = admit * _looked_up(lambda x: short_tanh(x, 3), sums[-2])
+        update = admit * _looked_up(lambda x: short_tanh(x, 3), summed(-2, memory))
         memory = rounding_shift(forget * memory, 15) + rounding_shift(
             update, 15 + self._integer_bits
         )
@@ -164,5 +195,5 @@ class IntegerCell:
     def _times(self, x: Operand, matrices: Sequence[Operand], bias: Any = 0) -> Tensor:
         joined = ops.matrix_transpose(ops.concat([each.tensor for each in matrices]))
         sums = ops.matmul(centred(x), centred(matrices[0].holding(joined))) + bias
-        ratios = [each.scale * x.scale / self._GATE_SCALE for each in matrices]
+        ratios = [each.scale * x.scale / n for each, n in zip(matrices, self._scales, strict=True)]
         return rescale(sums, Multiplier.of(np.repeat(ratios, int(self.weights.state_sizes[1]))))

@@ -11,7 +11,7 @@ from opweave.core.tensor import Tensor
 from opweave.dtypes import Array, DType
 from opweave.errors import UnsupportedError
 from opweave.frontends.tflite.fixed_point import round_within
-from opweave.frontends.tflite.quantized import centred
+from opweave.frontends.tflite.quantized import centred, scale_blocks
 from opweave.frontends.tflite.registry import Operand
 
 # A convolution or matrix product of an input and weights, with the channels last in its result.
@@ -57,6 +57,14 @@ def real_sums(
     else:
         sums = product(x, ops.astype(weights.tensor, x.dtype))
     return sums if bias is None else sums + ops.astype(bias.tensor, x.dtype)
+
+
+def blockwise_sums(x: Tensor, weights: Operand, bias: Operand | None) -> Tensor:
+    """Multiply rows, quantised on the fly, by a [units, depth] matrix with scales by block."""
+    steps, scale = _asymmetric(x, [1])
+    real = scale_blocks(weights.tensor, ops.asarray(weights.info.block_scales))
+    sums = ops.matmul(ops.astype(steps, dtypes.float32), ops.matrix_transpose(real)) * scale
+    return sums if bias is None else sums + bias.tensor
 
 
 def _symmetric(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:

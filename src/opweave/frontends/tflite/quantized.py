@@ -86,6 +86,12 @@ def dequantize(x: Operand) -> Tensor:
     return ops.astype(steps, dtypes.float32) * x.scales.reshape(shape)
 
 
+def scale_blocks(stored: Tensor, scales: Tensor) -> Tensor:
+    """Return float32 rows from integers and a scale for each block of a row."""
+    blocks = ops.reshape(ops.astype(stored, dtypes.float32), (*scales.type.shape, -1))
+    return ops.reshape(blocks * ops.astype(scales, dtypes.float32)[..., None], stored.type.shape)
+
+
 def tabulate(x: Operand, function: Callable[[Array], Any]) -> Tensor:
     """Look each element up in a table that `function` makes of all values of x's type, as int32."""
     if x.dtype.itemsize > 2:

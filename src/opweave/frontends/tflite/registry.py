@@ -16,13 +16,14 @@ import numpy as np
 from opweave.core.tensor import Tensor
 from opweave.core.variable import state_variable
 from opweave.dtypes import Array, DType
-from opweave.errors import DTypeError, FormatError
+from opweave.errors import DTypeError, FormatError, UnsupportedError
 from opweave.formats.graph import Node
 from opweave.formats.tflite import Operator, Quantization, TensorInfo
 from opweave.frontends.graph.interpreter import Scope
 from opweave.frontends.graph.registry import REGISTRY, F, Ref
 
 LOWERINGS: dict[str, Callable[..., Any]] = {}
+_TAKE_BLOCKS = (("EMBEDDING_LOOKUP", 1), ("FULLY_CONNECTED", 1))
 
 
 def lowers(*names: str) -> Callable[[F], F]:
@@ -107,6 +108,9 @@ class LiteScope(Scope):
             return super()._lower(node, inputs)
         operator, function, values = node.attrs["_operator"], LOWERINGS[node.op], iter(inputs)
         operands = [info and Operand(info, next(values)) for info in operator.inputs]
+        for position, info in enumerate(operator.inputs):
+            if info and info.block_scales is not None and (node.op, position) not in _TAKE_BLOCKS:
+                raise UnsupportedError(f"{node.op} cannot take {info.name!r}, which has blocks.")
         options = {key: node.attrs[key] for key in operator.options}
         out = Operand(operator.outputs[0]) if operator.outputs else None
         available = options | {"out": out, "operator": operator, "scope": self}

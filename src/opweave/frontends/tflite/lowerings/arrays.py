@@ -12,7 +12,7 @@ from opweave.errors import UnsupportedError
 from opweave.formats.tflite import Operator
 from opweave.frontends.graph.interpreter import Scope
 from opweave.frontends.tflite.fixed_point import round_within
-from opweave.frontends.tflite.quantized import activate
+from opweave.frontends.tflite.quantized import activate, scale_blocks
 from opweave.frontends.tflite.registry import Operand, lowers, tensorflow_op
 
 # These move or compare stored values, so they are the same for quantised tensors.
@@ -180,6 +180,9 @@ def gather(x: Operand, indices: Operand, *, axis: int, batch_dims: int) -> Tenso
 
 @lowers("EMBEDDING_LOOKUP")
 def embedding_lookup(indices: Operand, table: Operand, *, out: Operand) -> Tensor:
+    if table.info.block_scales is not None:
+        parts = table.tensor, ops.asarray(table.info.block_scales)
+        return ops.astype(scale_blocks(*(ops.gather(x, indices.tensor) for x in parts)), out.dtype)
     if table.dtype == out.dtype:
         return ops.gather(table.tensor, indices.tensor)
     rows = ops.astype(ops.bitcast(ops.gather(table.tensor, indices.tensor), dtypes.int8), out.dtype)

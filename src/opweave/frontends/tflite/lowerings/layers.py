@@ -9,7 +9,13 @@ from opweave.core.tensor import Tensor
 from opweave.dtypes import DType
 from opweave.errors import FormatError, UnsupportedError
 from opweave.formats.tflite import Operator
-from opweave.frontends.tflite.products import Product, integer_sums, output_ratio, real_sums
+from opweave.frontends.tflite.products import (
+    Product,
+    blockwise_sums,
+    integer_sums,
+    output_ratio,
+    real_sums,
+)
 from opweave.frontends.tflite.quantized import activate, centred, ratio, requantize, store
 from opweave.frontends.tflite.registry import Operand, lowers
 
@@ -137,7 +143,9 @@ def fully_connected(
     weights = _permuted(filter, (1, 0))
     depth, units = weights.tensor.type.shape
     rows = x.holding(ops.reshape(x.tensor, (-1, depth)))
-    if x.dtype.kind in "iu":
+    if filter.info.block_scales is not None:
+        result = activate(blockwise_sums(rows.tensor, filter, bias), activation)
+    elif x.dtype.kind in "iu":
         sums = integer_sums(ops.matmul, rows, weights, bias, sum_type)
         factor = output_ratio(x, weights, out)
         if filter.info.is_sparse:

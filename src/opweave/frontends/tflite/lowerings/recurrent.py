@@ -39,12 +39,20 @@ def keep_state(state: Operand, value: Tensor) -> None:
     write(state.value.variable, ops.reshape(value, state.tensor.type.shape))
 
 
-def _run(cell: Any, x: Operand, state: Sequence[Operand], *, backward: bool = False) -> Tensor:
-    """Apply a cell along the first axis of x."""
+def _run(
+    cell: Any,
+    x: Operand,
+    state: Sequence[Operand],
+    *,
+    backward: bool = False,
+    extra: Tensor | None = None,
+) -> Tensor:
+    """Apply a cell along the first axis of x. `extra` is added to the sums of the inputs."""
     steps, batch, depth = x.tensor.type.shape
     sizes = zip(state, cell.weights.state_sizes, strict=True)
     starts = [read_state(part, (batch, size)) for part, size in sizes]
     projected = cell.project(x.holding(ops.reshape(x.tensor, (steps * batch, depth))))
+    projected = projected if extra is None else projected + extra
     projected = ops.reshape(projected, (steps, batch, projected.type.shape[1]))
 
     def advance(values: Any) -> Values:
@@ -89,12 +97,21 @@ def lstm(x: Operand, *rest: Any, operator: Operator) -> Tensor:
 def bidirectional_lstm(
     x: Operand, *rest: Any, operator: Operator, time_major: bool, merge_outputs: bool
 ) -> Any:
-    if any(rest[38:]):
-        raise UnsupportedError("A bidirectional LSTM with a second input is not supported.")
-    x = x.holding(swapped(x.tensor, time_major))
+    """A second input with weights goes both ways. Without them it is the backward input."""
+    second, *second_weights = (*rest[38:], *[None] * 9)[:9]
+    x, second = (each and each.holding(swapped(each.tensor, time_major)) for each in (x, second))
     halves = []
     for backward in (False, True):
-        weights, state = _weights(rest[17 * backward :]), rest[34 + 2 * backward :][:2]
-        outputs = _run(_cell(x, weights, state, operator), x, state, backward=backward)
+        own, state = rest[17 * backward :], rest[34 + 2 * backward :][:2]
+        source, extra = second if backward and second and not any(second_weights) else x, None
+        if any(second_weights):
+            cell = _cell(
+                second, _weights([*second_weights[4 * backward :][:4], *own[4:]]), state, operator
+            )
+            extra = cell.project(
+                second.holding(ops.reshape(second.tensor, (-1, second.tensor.type.shape[2])))
+            )
+        cell = _cell(source, _weights(own), state, operator)
+        outputs = _run(cell, source, state, backward=backward, extra=extra)
         halves.append(swapped(outputs, time_major))
     return ops.concat(halves, axis=2) if merge_outputs else halves

@@ -9,9 +9,8 @@ import numpy as np
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.errors import UnsupportedError
 from opweave.frontends.tflite.fixed_functions import inverse_sqrt, varying_shift
-from opweave.frontends.tflite.fixed_point import Multiplier, high_multiply, shift_left
+from opweave.frontends.tflite.fixed_point import Multiplier, high_multiply, rescale, shift_left
 from opweave.frontends.tflite.quantized import activate, centred, ratio, requantize, saturate
 from opweave.frontends.tflite.registry import Operand, lowers
 from opweave.ir import dims
@@ -74,10 +73,26 @@ def mean(x: Operand, axes: Operand, *, out: Operand, keep_dims: bool) -> Tensor:
 
 
 @lowers("REDUCE_PROD")
-def reduce_prod(x: Operand, axes: Operand, *, keep_dims: bool) -> Tensor:
-    if x.is_quantized:
-        raise UnsupportedError("REDUCE_PROD of quantised values is not supported.")
-    return ops.prod(x.tensor, _axes(x, axes), keepdims=keep_dims)
+def reduce_prod(x: Operand, axes: Operand, *, out: Operand, keep_dims: bool) -> Tensor:
+    along, shape = _axes(x, axes), x.tensor.type.shape
+    if not x.is_quantized:
+        return ops.prod(x.tensor, along, keepdims=keep_dims)
+    # The kernel scales after each factor, so that the product stays within 32 bits.
+    count = int(dims.product(shape[axis] for axis in along))
+    multiplier = Multiplier.of(float(x.scale) / float(out.scale) ** (1 / count))
+    others = [axis for axis in range(len(shape)) if axis not in along]
+    factors = ops.reshape(
+        ops.permute_dims(centred(x, dtypes.int64), [*along, *others]), (count, -1)
+    )
+
+    def step(product: list[Tensor], row: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        return [ops.astype(rescale(product[0] * row[0], multiplier), dtypes.int64)], []
+
+    (product,), _ = ops.scan(step, [factors[0]], [factors[1:]])
+    sizes = [
+        1 if axis in along else n for axis, n in enumerate(shape) if keep_dims or axis in others
+    ]
+    return ops.reshape(requantize(product, multiplier, out), sizes)
 
 
 def _choose(reduce: Callable[..., Tensor], x: Operand, axes: Operand, *, keep_dims: bool) -> Tensor:

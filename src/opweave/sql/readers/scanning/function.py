@@ -4,7 +4,6 @@ Each reads a text that ends a record and is followed by `PADDING` zeros. A field
 *marks*: the offsets of the bytes just before and just after it. A function returns 0 to decline.
 """
 
-
 from opweave import dtypes
 from opweave.backends.cpu.builder import Module
 from opweave.backends.cpu.scalar_function import ScalarFunction
