@@ -10,7 +10,7 @@ from opweave import dtypes
 from opweave.errors import FormatError, UnsupportedError
 from opweave.frontends.keras import versions
 from opweave.frontends.keras.custom import registered_layers
-from opweave.frontends.keras.records import Arguments, Body, Layer, Reference
+from opweave.frontends.keras.records import Layer
 from opweave.frontends.keras.registry import (
     ACTIVATION_OPTIONS,
     ACTIVATIONS,
@@ -18,6 +18,7 @@ from opweave.frontends.keras.registry import (
     OPS,
     entry_of,
 )
+from opweave.frontends.keras.sequential import by_name, chain, join
 from opweave.frontends.keras.wiring import as_dtype, decoded, functional_body
 
 # Nested models are written out, so a small file could ask for any amount of work.
@@ -56,7 +57,7 @@ def parse_model(config: dict[str, Any], writer: versions.Writer) -> Layer:
         if root.body is None:
             shape = decoded((config.get("build_config") or {}).get("input_shape"))
             is_shape = isinstance(shape, list) and not any(isinstance(n, list) for n in shape)
-            return _chain(Layer("", "Sequential", ""), [root], shape if is_shape else None, None)
+            return chain(Layer("", "Sequential", ""), [root], shape if is_shape else None, None)
         return root
     except (TypeError, ValueError, LookupError, AttributeError, OverflowError) as error:
         raise FormatError(f"The config is damaged ({type(error).__name__}: {error}).") from None
@@ -162,7 +163,7 @@ class _Parser:
         given, options = layer.options, {}
         if layer.kind == "InputLayer":
             given["batch_shape"] = given.get("batch_shape", given.get("batch_input_shape"))
-        elif layer.kind != "Embedding" and not layer.kind.endswith("Embedding"):
+        elif not layer.kind.endswith("Embedding"):
             given.pop("input_dim", None)
         for key, value in given.items():
             if _LEARNING.fullmatch(key):
@@ -196,7 +197,7 @@ class _Parser:
         entries = config["layers"]
         if model.kind in ("Functional", "Model"):
             model.kind = "Functional"
-            model.children = _by_name([self.layer(each, depth + 1) for each in entries])
+            model.children = by_name([self.layer(each, depth + 1) for each in entries])
             model.body = functional_body(config, model.children)
             if not self._writer.obeys_recorded_training:
                 for each in (each for calls in model.body.calls.values() for each in calls):
@@ -207,14 +208,12 @@ class _Parser:
         branches = first.get("layers", ()) if entries[0]["class_name"] == "Merge" else ()
         layers = [self.layer(each, depth + 1) for each in entries]
         if branches:
-            return _join(model, [self.layer(each, depth + 1) for each in branches], layers)
+            return join(model, [self.layer(each, depth + 1) for each in branches], layers)
         shapes = [first.get("batch_input_shape"), config.get("build_input_shape")]
         shapes.append((entry.get("build_config") or {}).get("input_shape"))
-        dtype = first.get("input_dtype") or layers[0].declared_dtype.replace("mixed_", "", 1)
-        is_mixed = layers[0].declared_dtype.startswith("mixed_")
-        _chain(
-            model, layers, decoded(next(filter(None, shapes), None)), None if is_mixed else dtype
-        )
+        dtype = first.get("input_dtype") or layers[0].declared_dtype
+        is_mixed = dtype.startswith("mixed_")
+        chain(model, layers, decoded(next(filter(None, shapes), None)), None if is_mixed else dtype)
 
 
 def _set_policy(layer: Layer, policy: Any) -> None:
@@ -261,54 +260,3 @@ def _split_off_cell(layer: Layer) -> None:
     cell.learning = {k: v for k, v in layer.learning.items() if not k.startswith("activity")}
     layer.options = {key: options[key] for key in _LOOP_OPTIONS if key in options}
     layer.convert, layer.children = None, {"cell": cell}
-
-
-def _by_name(layers: list[Layer]) -> dict[str, Layer]:
-    named: dict[str, Layer] = {}
-    for layer in layers:
-        if named.setdefault(layer.name, layer) is not layer:
-            raise FormatError(f"Two layers are named {layer.name!r}.")
-    return named
-
-
-def _chain(model: Layer, layers: list[Layer], shape: Any, dtype: str | None) -> Layer:
-    """Wire layers one after another, behind an input layer if they lack one."""
-    if layers[0].kind != "InputLayer":
-        start = Layer(f"{layers[0].name}_input", "InputLayer", "", {"batch_shape": shape})
-        start.declared_dtype = dtype or "float32"
-        layers = [start, *layers]
-    inputs = {layers[0].name: Reference(layers[0].name)}
-    _link(
-        model,
-        layers[:1],
-        {layers[0].name: [Arguments([])]},
-        inputs,
-        inputs[layers[0].name],
-        layers[1:],
-    )
-    return model
-
-
-def _join(model: Layer, branches: list[Layer], layers: list[Layer]) -> None:
-    """A Sequential of Keras 1 may begin by merging others, whose layers then count as its own."""
-    bodies = [branch.body for branch in branches if branch.body]
-    calls = {name: each for body in bodies for name, each in body.calls.items()}
-    inputs = {name: each for body in bodies for name, each in body.inputs.items()}
-    ends = [each for body in bodies for each in body.outputs.values()]
-    earlier = [layer for branch in branches for layer in branch.children.values()]
-    _link(model, earlier, calls, inputs, ends, layers)
-
-
-def _link(
-    model: Layer,
-    earlier: list[Layer],
-    calls: dict[str, list[Arguments]],
-    inputs: dict[str, Reference],
-    last: Any,
-    layers: list[Layer],
-) -> None:
-    for layer in layers:
-        calls.setdefault(layer.name, []).append(Arguments([last]))
-        last = Reference(layer.name, len(calls[layer.name]) - 1)
-    model.children = _by_name([*earlier, *layers])
-    model.body = Body(calls, inputs, {last.layer: last})

@@ -2,6 +2,7 @@
 
 from opweave.frontends.keras.layers import (  # noqa: F401
     activations,
+    array_ops,
     attention,
     audio,
     augmentation,

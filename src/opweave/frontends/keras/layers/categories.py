@@ -59,7 +59,7 @@ def hashed(x: Tensor, buckets: int, salt: Any) -> Tensor:
 
 def is_token(x: Tensor, token: Any) -> Tensor:
     token = ops.asarray(token.encode() if isinstance(token, str) else token, dtype=x.dtype)
-    return tensorflow_op("Equal", x, token)  # type: ignore[no-any-return]
+    return tensorflow_op("Equal", x, token)
 
 
 @layer("CategoryEncoding", autocast=False)

@@ -12,10 +12,10 @@ from opweave.frontends.keras.call import Call
 from opweave.frontends.keras.layers import dropout as dropping
 from opweave.frontends.keras.layers.convolution import convolve
 from opweave.frontends.keras.layers.layout import Padding, Sizes
-from opweave.frontends.keras.registry import Activation, DataFormat, layer
+from opweave.frontends.keras.registry import Activation, DataFormat, Presence, layer
 from opweave.ir.dims import Shape
 
-_WEIGHTS = {"kernel": True, "recurrent_kernel": True, "bias": "use_bias"}
+_WEIGHTS: dict[str, Presence] = {"kernel": True, "recurrent_kernel": True, "bias": "use_bias"}
 
 Step: TypeAlias = Callable[[list[Tensor], Tensor], list[Tensor]]
 

@@ -1,7 +1,6 @@
-"""The functions of keras.ops that a model's graph may hold. Many are TensorFlow's functions too."""
+"""The arithmetic of keras.ops. Much of it serves for TensorFlow's functions too."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -18,9 +17,7 @@ from opweave.frontends.keras.wiring import as_dtype
 from opweave.namespace import (
     creation,
     elementwise,
-    indexing,
     linalg,
-    manipulation,
     nn,
     ordering,
     statistics,
@@ -167,26 +164,26 @@ for _name, _function, _convert in (
     op(_name)(functools.partial(_reduction, _function, _convert))
 
 
-def _along(x: Tensor, axis: int | None) -> tuple[Tensor, int]:
+def along(x: Tensor, axis: int | None) -> tuple[Tensor, int]:
     """No axis means that the tensor is flattened."""
     return (ops.reshape(x, [-1]), 0) if axis is None else (x, ops.normalize_axis(axis, x.ndim))
 
 
 @op("Cumsum")
 def cumsum(x: Tensor, axis: int | None = None, dtype: str | None = None) -> Tensor:
-    x, axis = _along(_cast(_countable(x), dtype), axis)
+    x, axis = along(_cast(_countable(x), dtype), axis)
     return ops.cumulative_sum(x, axis=axis)
 
 
 @op("Sort")
 def sort(x: Tensor, axis: int | None = -1) -> Tensor:
-    x, axis = _along(x, axis)
+    x, axis = along(x, axis)
     return ordering.sort(x, axis=axis)
 
 
 @op("Argsort")
 def argsort(x: Tensor, axis: int | None = -1) -> Tensor:
-    x, axis = _along(x, axis)
+    x, axis = along(x, axis)
     return ops.astype(ordering.argsort(x, axis=axis), dtypes.int32)
 
 
@@ -196,113 +193,6 @@ def top_k(
 ) -> list[Tensor]:
     values, indices = tensorflow_op("TopKV2", x, ops.asarray(k, dtype=dtypes.int32))
     return [values, _cast(indices, index_type)]
-
-
-@op("Take")
-def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
-    x, axis = _along(ops.asarray(x), axis)
-    indices = ops.asarray(indices)
-    return ops.gather(x, ops.where(indices < 0, indices + x.type.shape[axis], indices), axis)
-
-
-@op("TakeAlongAxis")
-def take_along_axis(x: Tensor, indices: Any, axis: int | None = None) -> Tensor:
-    x, axis = _along(x, axis)
-    return indexing.take_along_axis(x, ops.asarray(indices), axis=axis)
-
-
-@op("GetItem")
-def get_item(x: Tensor, key: Any) -> Tensor:
-    """JSON has no tuples, so a list is taken for one."""
-    items = key if isinstance(key, list) else [key]
-    is_plain = [not isinstance(item, Tensor | np.ndarray | list) for item in items]
-    return x[tuple(sizes(k) if p else ops.asarray(k) for k, p in zip(items, is_plain, strict=True))]
-
-
-op("Reshape")(lambda x, newshape: ops.reshape(x, _listed(sizes(newshape))))
-op("Ravel")(lambda x: ops.reshape(x, [-1]))
-op("BroadcastTo tf.broadcast_to")(lambda x, shape: ops.broadcast_to(ops.asarray(x), sizes(shape)))
-op("Transpose")(lambda x, axes=None: ops.permute_dims(x, axes or range(x.ndim)[::-1]))
-op("Moveaxis")(lambda x, source, destination: manipulation.moveaxis(x, source, destination))
-op("Flip tf.reverse")(lambda x, axis=None: ops.flip(x, axis=axis))
-op("Roll tf.roll")(
-    lambda x, shift, axis=None: manipulation.roll(x, _tupled(shift), axis=_tupled(axis))
-)
-op("Tile")(lambda x, repeats: manipulation.tile(x, tuple(_listed(sizes(repeats)))))
-op("Repeat tf.repeat")(
-    lambda x, repeats, axis=None: manipulation.repeat(x, _counts(repeats), axis=axis)
-)
-op("Concatenate tf.concat")(lambda xs, axis=0: ops.concat(alike(*xs), axis=axis))
-op("Stack tf.stack")(lambda xs, axis=0: ops.stack(alike(*xs), axis=axis))
-op("Unstack tf.unstack")(lambda x, num=None, axis=0: [*manipulation.unstack(x, axis=axis)])
-op("Tensordot tf.tensordot")(lambda a, b, axes=2: linalg.tensordot(*alike(a, b), axes=axes))
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
-def _tupled(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value
-
-
-def _counts(repeats: Any) -> Any:
-    return ops.asarray(repeats) if isinstance(repeats, list | np.ndarray) else sizes(repeats)
-
-
-@op("Swapaxes")
-def swap_axes(x: Tensor, axis1: int, axis2: int) -> Tensor:
-    order = list(range(x.ndim))
-    order[axis1], order[axis2] = order[axis2], order[axis1]
-    return ops.permute_dims(x, order)
-
-
-@op("ExpandDims tf.expand_dims")
-def expand_dims(x: Any, axis: Any) -> Tensor:
-    x = ops.asarray(x)
-    return functools.reduce(
-        ops.expand_dims, sorted(ops.normalize_axes(axis, x.ndim + len(_listed(axis)))), x
-    )
-
-
-@op("Squeeze tf.squeeze")
-def squeeze(x: Tensor, axis: Any = None) -> Tensor:
-    ones = [at for at, size in enumerate(x.type.shape) if size == 1]
-    return ops.squeeze(x, ones if axis is None else axis)
-
-
-@op("Split")
-def split(x: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
-    axis, size = axis % x.ndim, x.type.shape[axis]
-    if isinstance(indices_or_sections, int):
-        return ops.split(x, [size // indices_or_sections] * indices_or_sections, axis)
-    bounds = itertools.pairwise([0, *sizes(indices_or_sections), None])
-    return [x[(*[slice(None)] * axis, slice(*pair))] for pair in bounds]
-
-
-@op("Slice")
-def slice_(x: Tensor, start_indices: Any, shape: Any) -> Tensor:
-    start, size = (ops.from_dims(sizes(each)) for each in (start_indices, shape))
-    result: Tensor = tensorflow_op("Slice", x, start, size)
-    return result
-
-
-@op("Pad")
-def pad(
-    x: Tensor,
-    constant_values: Any = None,
-    *,
-    pad_width: Any,
-    mode: Literal[
-        "constant", "reflect", "symmetric", "CONSTANT", "REFLECT", "SYMMETRIC"
-    ] = "constant",
-) -> Tensor:
-    widths = sizes(pad_width)
-    widths = widths * x.ndim if len(widths) == 1 else widths
-    if mode.lower() == "constant":
-        return ops.pad(x, widths, constant_values)
-    result: Tensor = tensorflow_op("MirrorPad", x, ops.from_dims(widths), mode=mode.upper())
-    return result
 
 
 @op("Einsum")
@@ -319,7 +209,7 @@ def einsum(*operands: Any, subscripts: str) -> Tensor:
         equation = f"{first},{others.pop(0)}->{kept}"
         result, first = tensorflow_op("Einsum", result, rest.pop(0), equation=equation), kept
     equation = f"{','.join([first, *others])}->{output}"
-    return tensorflow_op("Einsum", result, *rest, equation=equation)  # type: ignore[no-any-return]
+    return tensorflow_op("Einsum", result, *rest, equation=equation)
 
 
 @op("Dot")
@@ -347,12 +237,3 @@ def normalize(
     x: Tensor, axis: Any = -1, order: Literal[2] = 2, epsilon: float | None = None
 ) -> Tensor:
     return unit_length(x, axis, (epsilon or EPSILON) ** 2)
-
-
-def _blocks(name: str, x: Tensor, block_size: int, data_format: str | None = None) -> Any:
-    layout = "NCHW" if data_format in ("NCHW", "channels_first") else "NHWC"
-    return tensorflow_op(name, x, block_size=block_size, data_format=layout)
-
-
-for _name, _op in ("DepthToSpace", "depth_to_space"), ("SpaceToDepth", "space_to_depth"):
-    op(f"{_name} tf.nn.{_op}")(functools.partial(_blocks, _name))

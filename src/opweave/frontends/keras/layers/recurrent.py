@@ -81,7 +81,8 @@ def rnn(
     x, keep = by_step(call.floats(x)), None
     if mask is not None and (masks_with_state or call.is_mask_given or not given):
         keep = ops.reshape(by_step(ops.astype(mask, dtypes.bool_)), x.type.shape[:2])
-    layers, states = _cells(call.layer.children["cell"]), []
+    layers = _cells(call.layer.children["cell"])
+    states: list[Tensor] = []
     for each in layers:
         inner, entry = call.inner(each), entry_of(each)
         assert entry is not None

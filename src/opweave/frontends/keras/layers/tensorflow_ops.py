@@ -13,7 +13,7 @@ from opweave.formats import protos
 from opweave.formats.graphdef import decode_graph
 from opweave.frontends.graph.registry import REGISTRY
 from opweave.frontends.graph.schemas import find_schema
-from opweave.frontends.keras.layers import keras_ops
+from opweave.frontends.keras.layers import array_ops, keras_ops
 from opweave.frontends.keras.layers.images import Interpolation, resized
 from opweave.frontends.keras.layers.keras_ops import alike, sizes
 from opweave.frontends.keras.layers.normalization import unit_length
@@ -52,7 +52,7 @@ op("tf.size")(lambda x, out_type=None: ops.from_dims(x.type.size, as_dtype(out_t
 op("tf.reshape")(lambda x, shape: ops.reshape(x, sizes(shape)))
 op("tf.keras.backend.batch_flatten")(lambda x: flatten(x))
 op("tf.tile")(lambda x, multiples: ops.tile(x, sizes(multiples)))
-op("tf.slice")(lambda x, begin, size: keras_ops.slice_(x, begin, size))
+op("tf.slice")(lambda x, begin, size: array_ops.slice_(x, begin, size))
 op("tf.fill")(lambda dims, value: ops.broadcast_to(ops.asarray(value), sizes(dims)))
 op("tf.zeros")(lambda shape, dtype="float32": ops.zeros(sizes(shape), dtype=as_dtype(dtype)))
 op("tf.ones")(lambda shape, dtype="float32": ops.full(sizes(shape), 1, dtype=as_dtype(dtype)))
@@ -115,7 +115,7 @@ def norm(
 @op("tf.split")
 def split(x: Tensor, num_or_size_splits: Any, axis: int = 0, num: int | None = None) -> Any:
     if isinstance(num_or_size_splits, int):
-        return keras_ops.split(x, num_or_size_splits, axis)
+        return array_ops.split(x, num_or_size_splits, axis)
     lengths = sizes(num_or_size_splits)
     rest = x.type.shape[axis] - sum(length for length in lengths if length != -1)
     return ops.split(x, [rest if length == -1 else length for length in lengths], axis % x.ndim)
@@ -153,7 +153,7 @@ def range_(start: Any, limit: Any = None, delta: Any = 1, dtype: str | None = No
 
 @op("tf.pad")
 def pad(x: Tensor, paddings: Any, mode: str = "CONSTANT", constant_values: Any = 0) -> Tensor:
-    return keras_ops.pad(x, constant_values, pad_width=paddings, mode=mode)  # type: ignore[arg-type]
+    return array_ops.pad(x, constant_values, pad_width=paddings, mode=mode)  # type: ignore[arg-type]
 
 
 @op("tf.nn.bias_add")
