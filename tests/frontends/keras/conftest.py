@@ -4,7 +4,7 @@ import pytest
 from frontends.keras.support import ARCHIVE
 
 from opweave.frontends.keras.custom import registered_layers
-from opweave.models.definition import USER_SUPPLIED
+from opweave.models.supplied import USER_SUPPLIED
 
 
 @pytest.fixture(scope="session")

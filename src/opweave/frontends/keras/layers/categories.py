@@ -2,10 +2,13 @@
 
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.dtypes import DType
+from opweave.core.variable import current_array
+from opweave.dtypes import Array, DType
 from opweave.frontends.keras.call import Call
 from opweave.frontends.keras.registry import layer, tensorflow_op
 from opweave.frontends.keras.wiring import as_dtype
@@ -81,18 +84,33 @@ def category_encoding(
     return encoded(ids, output_mode, num_tokens, _declared(call, dtypes.float32), count_weights)
 
 
-@layer("Discretization", autocast=False)
+def _quantiles(summary: Array, count: int) -> list[float]:
+    """Keras 2 keeps what `adapt` saw as sorted values and their weights."""
+    values, weights = summary
+    if len(values) >= count:
+        shares = np.arange(0, 1, 1 / count) + 1 / count
+        values = np.interp(shares, weights.cumsum() / weights.cumsum()[-1], values)
+    return [*values.astype(np.float32)[:-1]]
+
+
+@layer(
+    "Discretization",
+    weights={"summary": lambda options: options["bin_boundaries"] is None},
+    autocast=False,
+)
 def discretization(
     x: Tensor,
     *,
     call: Call,
-    bin_boundaries: list[float],
+    bin_boundaries: list[float] | None = None,
     output_mode: OutputMode = "int",
     sparse: Literal[False] = False,
     num_bins: int | None = None,
     epsilon: float = 0.01,
 ) -> Tensor:
-    """`num_bins` and `epsilon` only guided the search for the boundaries."""
+    """`epsilon` only guided the search for the boundaries."""
+    if bin_boundaries is None:
+        bin_boundaries = _quantiles(current_array(call.variable("summary")), num_bins or 0)
     bins = tensorflow_op("Bucketize", ops.widened(x), boundaries=tuple(map(float, bin_boundaries)))
     dtype = _declared(call, dtypes.float32)
     dtype = dtypes.int32 if output_mode == "int" and dtypes.kind(dtype) == "f" else dtype
