@@ -89,6 +89,27 @@ def test_inputs_of_different_open_sizes(saved, tmp_path):
         assert only(model(x=x, y=y)).tolist() == [2 * each for each in x + y]
 
 
+def test_unknown_ranks_and_channels_are_settled_by_what_the_model_accepts(tmp_path):
+    shape = " ".join(f"dim {{ size: {size} }}" for size in (1, 1, 3, 2))
+    ones = f"tensor {{ dtype: DT_FLOAT tensor_shape {{ {shape} }} float_val: 1 }}"
+    window = {"strides": "list { i: [1, 1, 1, 1] }", "padding": 's: "VALID"'}
+    nodes = placeholder("x"), placeholder("scale"), node("k", "Const", value=ones)
+    nodes += node("c", "Conv2D", "x", "k", **window), node("y", "Mul", "c", "scale")
+    model = compiled(ow.load(write(tmp_path, *nodes)), tmp_path)
+    assert only(model(x=np.ones((2, 1, 1, 3)), scale=2)).tolist() == [[[[6, 6]]]] * 2
+
+
+def test_a_model_that_cannot_keep_its_axes_open_needs_examples(tmp_path):
+    nodes = placeholder("x", shape=[-1, 2]), placeholder("axis", "INT32", [])
+    source = ow.load(write(tmp_path, *nodes, node("y", "Sum", "x", "axis")))
+    with pytest.raises(ow.UnsupportedError, match="examples="):
+        compiled(source, tmp_path)
+    model = compiled(source, tmp_path, examples=[{"x": [[0, 0]], "axis": 1}])
+    assert only(model(x=[[1, 2]], axis=1)).tolist() == [3]
+    with pytest.raises(ow.ShapeError, match="no code for"):
+        model(x=[[1, 2]], axis=0)
+
+
 def test_wrong_inputs_are_named(dense, saved, tmp_path):
     with pytest.raises(ow.ShapeError, match=r"'x' must fit float32\[\?, 300\]"):
         ow.load_compiled(dense)(np.zeros((2, 5), np.float32))

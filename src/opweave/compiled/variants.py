@@ -1,6 +1,7 @@
 """Tracing a model for all the calls that it may get, since none can be traced later."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from opweave.models.model import Model
 
 # An input whose rank the file does not give is tried with each of these.
 _RANKS = range(6)
+_MOST_GUESSED = 3
 
 
 class Variant(NamedTuple):
@@ -36,16 +38,16 @@ def trace_variants(model: Model, instance: Instance, examples: Sequence[Any]) ->
         arguments.check_shapes(instance.inputs, arrays)
         if not tracer.add([tensor_of(array).type for array in arrays]):
             tracer.add(with_constants(arrays))
+    is_covered = bool(tracer.variants)
     for specs in _completed(declared, calls):
         specs = tracer.settled(specs)
         if types := open_shapes.one_example(specs):
             tracer.add(types)
         # Only the axes of different inputs are tied.
         if sum(None in (spec.shape or ()) for spec in specs) > 1:
-            tracer.add(open_shapes.tied(specs))
-        if not tracer.add(open_shapes.independent(specs, least=0)):
-            tracer.add(open_shapes.independent(specs, least=1))
-    if not tracer.variants:
+            is_covered |= tracer.add(open_shapes.tied(specs))
+        is_covered |= any(tracer.add(open_shapes.independent(specs, least)) for least in (0, 1))
+    if not is_covered:
         raise _refusal(instance.inputs, tracer.error)
     return list(tracer.variants.values())
 
@@ -107,9 +109,16 @@ def _completed(
 
     for arrays in calls:
         yield [complete(s, a.dtype, a.ndim) for s, a in zip(declared, arrays, strict=True)]
-    for rank in () if calls else _RANKS:
-        yield [complete(spec, np.float32, rank) for spec in declared]
-        if all(spec.shape is not None for spec in declared):
+    if calls:
+        return
+    # The unknown ranks are all one, but for inputs that are scalars, as flags and rates are.
+    unknown = [index for index, spec in enumerate(declared) if spec.shape is None]
+    flags = [index for index in unknown if declared[index].dtype == np.bool_]
+    others = [index for index in unknown if index not in flags]
+    choices = [others, *([index] for index in others if 1 < len(others) <= _MOST_GUESSED)]
+    for rank, chosen in itertools.product(_RANKS, choices if others else [unknown]):
+        yield [complete(s, np.float32, rank * (n in chosen)) for n, s in enumerate(declared)]
+        if not unknown:
             return
 
 
@@ -119,7 +128,7 @@ def _refusal(inputs: Mapping[str, Any], error: OpweaveError | None) -> OpweaveEr
     if not (is_open or isinstance(error, NotStaticError)):
         return error
     return UnsupportedError(
-        f"The model cannot be compiled for the declared types of {quoted(inputs)}. "
-        f"{error.message}\nGive an example of the inputs, with examples= or --example.",
+        f"The model cannot be compiled for all the declared shapes of {quoted(inputs)}. "
+        f"{error.message}\nGive an example of each shape, with examples= or --example.",
         node=error.node,
     )

@@ -18,6 +18,7 @@ from opweave.formats.files import parse_binary
 from opweave.formats.tensors import encode_shape, encode_type
 from opweave.frontends.interface import DEFAULT_SIGNATURE, Choice, ModelFile, read_model_file
 from opweave.models.definition import Definition
+from opweave.models.identity import name_weights
 from opweave.models.instance import Instance
 from opweave.models.model import Model
 from opweave.models.specs import TensorSpec
@@ -72,7 +73,8 @@ def load_servable(name: str, version: int, path: Path, how: Loading) -> Servable
     first = None  # All signatures share its variables and tables.
     for key in sorted(makers, key=lambda key: key != DEFAULT_SIGNATURE):
         try:
-            instance = Instance(makers[key](), how.options, twin=first, signature=key)
+            name_weights(definition := makers[key](), None)  # So that each is held once.
+            instance = Instance(definition, how.options, twin=first, signature=key)
             first = first or instance
             leaves_shapes = file.format in ("SavedModel", "TFLite") and not is_cut
             signatures[key] = Signature(key, Model(instance), batching, leaves_shapes=leaves_shapes)
