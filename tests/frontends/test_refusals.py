@@ -81,3 +81,10 @@ for frontend in ("tensorflow", "tflite"):
 print([name for name in sys.modules if name.endswith((".lowerings", ".registry"))])
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_a_malformed_node_is_refused_as_it_loads(tmp_path):
+    for malformed, words in [(["MatMul", "x"], "1 inputs"), (["Cast", "x"], "attribute 'DstT'")]:
+        with pytest.raises(ow.OpweaveError, match=words) as caught:
+            ow.load(write(tmp_path, placeholder("x"), node("y", *malformed)))
+        assert caught.value.node == "y"

@@ -25,8 +25,9 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
 from opweave.core.variable import Variable
+from opweave.dtypes import DType
 from opweave.errors import OpweaveError
-from opweave.formats.graph import Handle
+from opweave.formats.graph import ElementType, Handle
 from opweave.frontends.graph.schemas import find_schema
 
 Static: TypeAlias = Annotated[Any, "static"]
@@ -117,15 +118,35 @@ class Op:
     def takes_scope(self) -> bool:
         return any(parameter.name == "scope" for parameter in self._parameters)
 
-    def unknown_values(self, attrs: Mapping[str, Any]) -> Iterator[str]:
-        """Describe the types and layouts among a node's attributes that no lowering takes."""
-        for name in (*self.attribute_names, "dtype", "T"):
-            value = attrs.get(name)
-            if value is Handle.UNKNOWN:
-                yield f"{self.name} of a type narrower than a byte, or of 8-bit floats"
-                return
-            if name == "data_format" and isinstance(value, bytes) and b"_VECT_" in value:
-                yield f"{self.name} in the layout {value.decode(errors='replace')}"
+    @functools.cached_property
+    def _required(self) -> tuple[str, ...]:
+        pairs = zip(self.attribute_names, self.attributes, strict=True)
+        return tuple(name for name, parameter in pairs if parameter.default is parameter.empty)
+
+    @functools.cached_property
+    def _type_names(self) -> set[str]:
+        pairs = zip(self.attribute_names, self.attributes, strict=True)
+        return {"dtype", *(name for name, p in pairs if p.annotation in (DType, ElementType))}
+
+    def check_form(self, input_count: int, attrs: Mapping[str, Any]) -> list[int]:
+        """Refuse a node that lacks attributes or inputs. Return how many each parameter takes."""
+        for name in self._required:
+            if name not in attrs:
+                raise OpweaveError(f"{self.name} lacks its attribute {name!r}.")
+        counts = [_count(each, attrs) for each in self.inputs]
+        left_over = input_count - sum(count or 0 for count in counts)
+        if left_over < 0 or (left_over and None not in counts):
+            raise OpweaveError(f"{self.name} cannot take {input_count} inputs.")
+        return [left_over if count is None else count for count in counts]
+
+    def missing_parts(self, attrs: Mapping[str, Any]) -> Iterator[str]:
+        """Describe what a node asks for that the lowering lacks. Few attributes are decoded."""
+        if any(attrs.get(name) is Handle.UNKNOWN for name in self._type_names):
+            yield f"{self.name} of a type narrower than a byte, or of 8-bit floats"
+        layout = attrs.get("data_format") if "data_format" in self.attribute_names else None
+        if isinstance(layout, bytes) and b"_VECT_" in layout:
+            yield f"{self.name} in the layout {layout.decode(errors='replace')}"
+        yield from self.lacks(attrs) if self.lacks else ()
 
     def __call__(self, inputs: Sequence[Any], attrs: Mapping[str, Any], scope: Any) -> Any:
         return (interceptor.get() or Op.lower)(self, inputs, attrs, scope)
@@ -137,8 +158,6 @@ class Op:
                 value = attrs[name]
                 decode = parameter.annotation is str and isinstance(value, bytes)
                 keywords[parameter.name] = value.decode(errors="replace") if decode else value
-            elif parameter.default is parameter.empty:
-                raise OpweaveError(f"{self.name} lacks its attribute {name!r}.")
         groups = self._grouped(inputs, attrs)
         self._check_types(groups)
         return self.function(*groups, **keywords)
@@ -157,15 +176,10 @@ class Op:
             ops.same_type(self.name, *alike)
 
     def _grouped(self, values: Sequence[Any], attrs: Mapping[str, Any]) -> list[Any]:
-        counts = [_count(each, attrs) for each in self.inputs]
-        left_over = len(values) - sum(count or 0 for count in counts)
-        if left_over < 0 or (left_over and None not in counts):
-            raise OpweaveError(f"{self.name} cannot take {len(values)} inputs.")
-        remaining = iter(values)
+        counts, remaining = self.check_form(len(values), attrs), iter(values)
         groups = []
         for each, count in zip(self.inputs, counts, strict=True):
-            taken = left_over if count is None else count
-            group = [each.convert(next(remaining)) for _ in range(taken)]
+            group = [each.convert(next(remaining)) for _ in range(count)]
             groups.append(group if each.is_list else group[0])
         return groups
 
@@ -183,4 +197,6 @@ def _count(input: Input, attrs: Mapping[str, Any]) -> int | None:
     if input.count_attr is None:
         return None if input.is_list else 1
     count = attrs.get(input.count_attr, 0)
+    if not isinstance(count, tuple | int):
+        raise OpweaveError(f"The attribute {input.count_attr!r} is no count or list.")
     return len(count) if isinstance(count, tuple) else max(count, 0)

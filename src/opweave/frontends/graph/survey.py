@@ -59,11 +59,8 @@ class Survey:
                 found.append(node)
             else:
                 with origin(node.name):
-                    parts = [
-                        *op.unknown_values(node.attrs),
-                        *(op.lacks(node.attrs) if op.lacks else ()),
-                    ]
-                found += [Node(node.name, part) for part in parts]
+                    found += [Node(node.name, part) for part in op.missing_parts(node.attrs)]
+                    op.check_form(len(node.inputs), node.attrs)
         return found
 
     def _body(

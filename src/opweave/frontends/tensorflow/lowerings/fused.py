@@ -58,7 +58,10 @@ def _finished(x: Tensor, steps: Sequence[str], args: Sequence[Tensor], **attrs: 
 
 
 def _unknown_steps(attrs: Mapping[str, Any]) -> list[str]:
-    steps = [step.decode(errors="replace") for step in attrs.get("fused_ops", ())]
+    listed = attrs.get("fused_ops", ())
+    if not isinstance(listed, tuple) or not all(isinstance(step, bytes) for step in listed):
+        raise FormatError("The attribute 'fused_ops' is no list of names.")
+    steps = [step.decode(errors="replace") for step in listed]
     return [f"fused {step}" for step in steps if step not in _STEPS]
 
 
