@@ -28,13 +28,14 @@ FIXTURES = Path(__file__).parents[2] / "tests" / "fixtures" / "keras.zip"
 
 def in_keras(path, inputs):
     library = keras if read_keras(path).version.startswith("3") else tf_keras
-    return tf.nest.flatten(library.models.load_model(path)(inputs if inputs[1:] else inputs[0]))
+    model = library.models.load_model(path)
+    return tf.nest.flatten(model(inputs if inputs[1:] else inputs[0], training=False))
 
 
-def assert_close(results, expected):
+def assert_close(results, expected, tolerance):
     for got, want in zip(map(np.asarray, results), map(np.asarray, expected), strict=True):
         if want.dtype.kind == "f":
-            np.testing.assert_allclose(got, want, 1e-3, 1e-3, strict=True)
+            np.testing.assert_allclose(got, want, tolerance, tolerance, strict=True)
         else:
             np.testing.assert_array_equal(got, want, strict=True)
 
@@ -55,15 +56,19 @@ def check(folder):
     ow.save(model, folder / "saved")
     ow.save(model, copy := source.with_stem("copy"))
     expected = model(named)
+    # bfloat16 has three digits.
+    tolerance = 2e-2 if folder.name.startswith(("precisions", "mixed")) else 1e-3
     tensors = {name: tf.constant(x) for name, x in named.items()}
     saved = tf.saved_model.load(str(folder / "saved"))
     results = saved.signatures["serving_default"](**tensors)
-    assert_close([results[name] for name in model.outputs], map(expected.get, model.outputs))
+    assert_close(
+        [results[name] for name in model.outputs], map(expected.get, model.outputs), tolerance
+    )
     try:
         in_keras(source, [*tensors.values()])
     except Exception:
         return "the SavedModel; Keras cannot run the original"
-    assert_close(in_keras(copy, [*tensors.values()]), map(expected.get, model.outputs))
+    assert_close(in_keras(copy, [*tensors.values()]), map(expected.get, model.outputs), tolerance)
     return "the SavedModel and the copy"
 
 

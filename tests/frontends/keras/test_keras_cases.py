@@ -56,3 +56,13 @@ def test_a_training_step_matches_keras(cases, name):
         assert len(model.variables) == sum(key.startswith("after/") for key in arrays)
         for key, variable in model.variables.items():
             np.testing.assert_allclose(variable, arrays[f"after/{key}"], 1e-4, 1e-5, err_msg=key)
+
+
+def test_saved_names_differ_in_more_than_case(cases, tmp_path):
+    """TensorFlow would rename the output "conv2d" after a node "Conv2D", and then not find it."""
+    model = ow.load(model_file(cases, "convolutions-3.keras"), outputs="conv2d")
+    ow.save(model, tmp_path / "frozen.pb")
+    names = [
+        name.lower() for name in ow.load(tmp_path / "frozen.pb").instance.definition.wiring.nodes
+    ]
+    assert len(set(names)) == len(names)

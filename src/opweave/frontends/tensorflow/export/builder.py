@@ -52,13 +52,16 @@ class Builder:
         self._counts: Counter[str] = Counter()
 
     def reserve(self, hint: str) -> str:
-        """Return a valid name like `hint`, which no other node will be given unasked."""
+        """Return a valid name like `hint`, which no other node will be given unasked.
+
+        TensorFlow's loader renames a node whose name differs from another's only in case.
+        """
         stem = re.sub(r"[^A-Za-z0-9_./-]", "_", hint).lstrip("_/-") or "node"
         name = stem
-        while name in self.nodes or name in self._reserved:
+        while name in self.nodes or name.lower() in self._reserved:
             self._counts[stem] += 1
             name = f"{stem}_{self._counts[stem]}"
-        self._reserved.add(name)
+        self._reserved.add(name.lower())
         return name
 
     def __call__(self, op: str, /, *inputs: Any, **options: Any) -> Output:
