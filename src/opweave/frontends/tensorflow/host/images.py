@@ -232,6 +232,8 @@ def decode_image(
 
 
 def decode_frames(contents: Array, *, channels: int, dtype: DType) -> Array:
+    if not has_frames(contents):
+        return decode_image(contents, channels=channels, dtype=dtype)[None]
     with _opened(contents.item(), _ANIMATED) as image:
         return _converted(_frames(image, channels, animated=True), dtype)
 
