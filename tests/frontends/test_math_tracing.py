@@ -8,6 +8,7 @@ from opweave import operations as ops
 from opweave.core import known
 from opweave.execution.tracing import trace_function
 from opweave.frontends.graph.registry import REGISTRY
+from opweave.frontends.tensorflow import catalog  # noqa: F401  It fills the registry.
 from opweave.ir import dims
 from opweave.ir.types import TensorType
 

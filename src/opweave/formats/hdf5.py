@@ -89,15 +89,15 @@ class _CheckingHeaps:
 
     def _check_heap(self, start: int) -> None:
         """The heap and each entry begin with 16 bytes, which end with its size."""
-        end, place = start + self._header(start)[1], start + 16
-        while place + 16 <= end:
-            number, size = self._header(place)
-            place += 16 + -(-size // 8) * 8 if number else size  # Entry 0 is the free space.
-            if place > end or not (number or size):
+        end, index = start + self._header(start)[1], start + 16
+        while index + 16 <= end:
+            number, size = self._header(index)
+            index += 16 + -(-size // 8) * 8 if number else size  # Entry 0 is the free space.
+            if index > end or not (number or size):
                 raise ValueError("a heap of strings has a bad entry")
 
-    def _header(self, place: int) -> tuple[int, int]:
-        self.seek(place)
+    def _header(self, index: int) -> tuple[int, int]:
+        self.seek(index)
         return struct.unpack("<H6xQ", self.read(16).ljust(16, b"\0"))
 
 

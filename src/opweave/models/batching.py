@@ -44,8 +44,8 @@ def why_rows_may_mix(graph: Graph, count: Expr) -> str | None:
         assert isinstance(node.operation, Primitive)
         fits = all(rows.fit(value.type.shape) for value in node.outputs)
         if not (fits and node.operation.keeps_rows_apart(rows, node)):
-            place = f" at node {node.origin!r}" if node.origin else ""
-            return f"{node.operation.name}{place} may mix the rows"
+            index = f" at node {node.origin!r}" if node.origin else ""
+            return f"{node.operation.name}{index} may mix the rows"
     if any(value.type.shape[:1] != (count,) for value in graph.outputs):
         return "an output does not have one row for each row of the inputs"
     return None

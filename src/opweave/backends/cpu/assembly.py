@@ -70,7 +70,7 @@ class Assembly:
                 interface = node.inputs, node.outputs, region.weights
                 is_whole = interface == (run.inputs, run.outputs, run.captures)
                 is_small = region.stack_bytes and len(region.arguments) <= MAX_FAST_ARRAYS
-                if is_whole and region.is_brief and is_small:
+                if is_whole and region.is_short and is_small:
                     ends = run.inputs, run.outputs
                     return region.name, *([tuple(value.type) for value in end] for end in ends)
         return None

@@ -319,12 +319,12 @@ class Builder:
         """Set the size of some memory on the stack, for the whole function."""
         self.allocations[stack.text] = f"[{count * stack.dtype.itemsize} x i8], align {CACHE_LINE}"
 
-    def word(self, words: Pointer, place: int) -> Vec:
+    def word(self, words: Pointer, position: int) -> Vec:
         """Return an integer that stays as it is while the function runs."""
-        return self.pure(f"load i64, {self.advance(words, place)}", dtypes.int64, 1, 0)
+        return self.pure(f"load i64, {self.advance(words, position)}", dtypes.int64, 1, 0)
 
-    def pointer(self, words: Pointer, place: int, dtype: DType) -> Pointer:
-        return Pointer(self._number(f"load ptr, {self.advance(words, place)}", 0), dtype)
+    def pointer(self, words: Pointer, position: int, dtype: DType) -> Pointer:
+        return Pointer(self._number(f"load ptr, {self.advance(words, position)}", 0), dtype)
 
     def address(self, pointer: Pointer) -> Vec:
         return self.pure(f"ptrtoint {pointer} to i64", dtypes.int64, 1, pointer.depth)
@@ -369,9 +369,9 @@ class Builder:
         if stride is None:
             return self._gather(self.advance(pointer, uniform), self.index(offset - uniform))
         if isinstance(stride, int) and (lanes == 1 or -1 <= stride <= 2):
-            places = [lane * stride for lane in range(lanes)]
-            span = contiguous(uniform + min(places), max(places) - min(places) + 1)
-            return span.pick([place - min(places) for place in places])
+            positions = [lane * stride for lane in range(lanes)]
+            span = contiguous(uniform + min(positions), max(positions) - min(positions) + 1)
+            return span.pick([position - min(positions) for position in positions])
         return joined([contiguous(uniform + lane * stride, 1) for lane in range(lanes)])
 
     def store(self, pointer: Pointer, offset: Dim, value: Vec) -> None:
@@ -384,10 +384,10 @@ class Builder:
             return
         for lane in range(lanes):
             if stride is None:
-                place: Dim = self.as_dim(self.index(offset).pick([lane]))
+                position: Dim = self.as_dim(self.index(offset).pick([lane]))
             else:
-                place = uniform + lane * stride
-            self.emit(f"store {value.pick([lane])}, {self.advance(pointer, place)}, {align}")
+                position = uniform + lane * stride
+            self.emit(f"store {value.pick([lane])}, {self.advance(pointer, position)}, {align}")
 
     def move(self, to: Pointer, source: Pointer, count: int) -> None:
         """Copy elements between places that may overlap."""
@@ -427,11 +427,11 @@ class Builder:
         vector, pointers, mask = type_text(dtype, lanes), f"<{lanes} x ptr>", f"<{lanes} x i1>"
         name = f"llvm.masked.gather.{mangled(dtype, lanes)}.v{lanes}p0"
         self.module.declare(f"{vector} @{name}({pointers}, i32, {mask}, {vector})")
-        places = self.name()
-        self.emit(f"{places} = getelementptr [{dtype.itemsize} x i8], {base}, {offsets}")
+        positions = self.name()
+        self.emit(f"{positions} = getelementptr [{dtype.itemsize} x i8], {base}, {offsets}")
         self.cost += 5 * lanes
         operands = (
-            f"{pointers} {places}, i32 {dtype.itemsize}, {mask} splat (i1 true), {vector} poison"
+            f"{pointers} {positions}, i32 {dtype.itemsize}, {mask} splat (i1 true), {vector} poison"
         )
         return self.pinned(f"call {vector} @{name}({operands})", dtype, lanes)
 

@@ -9,7 +9,7 @@ from opweave.backends.cpu.kernels.base import Kernel
 from opweave.backends.cpu.kernels.frame import Frame
 from opweave.backends.cpu.kernels.update import DETAILS, CheckKernel
 from opweave.backends.cpu.memory import Slot
-from opweave.backends.cpu.plan import Branch, Job, Loop, Place, Step
+from opweave.backends.cpu.plan import Branch, Job, Location, Loop, Step
 from opweave.backends.cpu.region import Region
 from opweave.backends.cpu.vectors import Vec
 from opweave.ir import dims
@@ -73,9 +73,9 @@ class _Entry:
         b = self._b
         return b.load(b.pointer(b.arguments, 0, dtypes.int64), number, changes=True)
 
-    def _address(self, place: Place) -> Vec:
+    def _address(self, location: Location) -> Vec:
         """Return an address, worked out just here so that no register holds it for long."""
-        b, buffer = self._b, place.buffer
+        b, buffer = self._b, location.buffer
         if buffer in self._table:
             start = self._from_table(self._table[buffer])
         elif buffer in self._arguments:
@@ -84,10 +84,10 @@ class _Entry:
             start = b.address(self._arena)
         else:
             start = b.address(self._arena) + self._offsets[self._region.slots[buffer]]
-        return start + b.index(place.offset * buffer.type.dtype.itemsize)
+        return start + b.index(location.offset * buffer.type.dtype.itemsize)
 
     def _scalar(self, value: Value) -> Vec:
-        pointer = self._b.at(self._address(self._region.plan.place_of(value)), value.type.dtype)
+        pointer = self._b.at(self._address(self._region.plan.location_of(value)), value.type.dtype)
         return self._b.load(pointer, 0, changes=True)
 
     def _steps(self, steps: Sequence[Step]) -> None:
@@ -173,8 +173,8 @@ class _Entry:
         b = self._b
         counters = b.at(self._from_table(len(self._table)), dtypes.int64)
         amounts = elapsed, b.index(1), b.index(kernel.flops)
-        for place, amount in enumerate(amounts, self._counters[kernel.job]):
-            b.store(counters, place, b.load(counters, place, changes=True) + amount)
+        for index, amount in enumerate(amounts, self._counters[kernel.job]):
+            b.store(counters, index, b.load(counters, index, changes=True) + amount)
 
 
 def _share_function(module: Module) -> str:

@@ -9,7 +9,7 @@ operands of a concatenation or a padding are computed straight into their part o
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opweave.backends.cpu.plan import Branch, Job, Loop, Place, Plan, Step
+from opweave.backends.cpu.plan import Branch, Job, Location, Loop, Plan, Step
 from opweave.backends.cpu.primitives import Stored, ToBytes
 from opweave.core.primitive import FromDims
 from opweave.ir.dims import Dim
@@ -36,9 +36,9 @@ class _Reader(NamedTuple):
     repeats: bool = False
 
 
-def fuse(graph: Graph, places: dict[Value, Place], results: Sequence[Place]) -> Plan:
-    """Plan a graph whose inputs and captures lie at `places`, and whose outputs go to `results`."""
-    plan = Plan(places=dict(places))
+def fuse(graph: Graph, locations: dict[Value, Location], results: Sequence[Location]) -> Plan:
+    """Plan a graph whose inputs and captures lie at `locations`, and outputs go to `results`."""
+    plan = Plan(locations=dict(locations))
     plan.steps = _Block(plan, graph).steps(results)
     return plan
 
@@ -54,30 +54,30 @@ class _Block:
         for node in graph.nodes:
             if isinstance(node.operation, View) and node.inputs[0] in self._overwritten:
                 self._overwritten.add(node.outputs[0])
-            for place, value in enumerate(node.outputs):
-                if (source := _overwrites(node, place)) is not None:
+            for location, value in enumerate(node.outputs):
+                if (source := _overwrites(node, location)) is not None:
                     plan.aliases[value] = source
 
-    def steps(self, results: Sequence[Place | None]) -> list[Step]:
-        """Plan the nodes. An output without a place in `results` may lie anywhere."""
-        for value, place in zip(self._graph.outputs, results, strict=True):
-            if place is None:
+    def steps(self, results: Sequence[Location | None]) -> list[Step]:
+        """Plan the nodes. An output without a location in `results` may lie anywhere."""
+        for value, location in zip(self._graph.outputs, results, strict=True):
+            if location is None:
                 self._needed.add(value)
             else:
-                self._send(value, place)
+                self._send(value, location)
         for node in reversed(self._graph.nodes):
             self._visit(node)
         return self._reversed[::-1]
 
-    def _send(self, value: Value, place: Place) -> None:
-        """Have a value computed at a place or, if it already has one, copied there."""
+    def _send(self, value: Value, location: Location) -> None:
+        """Have a value computed at a location or, if it already has one, copied there."""
         if value in self._own and not self._plan.is_stored(value):
-            self._plan.places[value] = place
+            self._plan.locations[value] = location
         else:
-            self._copy(value, place)
+            self._copy(value, location)
 
-    def _copy(self, value: Value, place: Place) -> None:
-        self._reversed.append(job := Job(value, place))
+    def _copy(self, value: Value, location: Location) -> None:
+        self._reversed.append(job := Job(value, location))
         self._read(value, _Reader(job), 0)
 
     def _read(self, value: Value, reader: _Reader, depth: int) -> None:
@@ -86,12 +86,12 @@ class _Block:
         if value not in self._own:
             reader.job.reads[value] = None
 
-    def _store(self, value: Value) -> Place:
+    def _store(self, value: Value) -> Location:
         if not self._plan.is_stored(value):
-            self._plan.places[value] = Place.new(value.type)
+            self._plan.locations[value] = Location.new(value.type)
         for reader in self._readers.get(value, ()):
             reader.job.reads[value] = None
-        return self._plan.places.get(value) or Place.new(value.type)
+        return self._plan.locations.get(value) or Location.new(value.type)
 
     def _visit(self, node: Node) -> None:
         match node.operation:
@@ -104,18 +104,18 @@ class _Block:
             case Concat(axis=axis):
                 self._join(node.inputs, self._store(node.outputs[0]), axis)
             case Pad(widths=widths):
-                place = self._store(node.outputs[0])
-                self._send(node.inputs[0], place.from_corner([before for before, _ in widths]))
+                location = self._store(node.outputs[0])
+                self._send(node.inputs[0], location.from_corner([before for before, _ in widths]))
                 self._read(
                     node.inputs[1], _Reader(self._job(node.outputs[0], node), (node,), True), 0
                 )
             case Scatter(in_place=in_place):
-                place = self._store(node.outputs[0])
+                location = self._store(node.outputs[0])
                 job = self._job(node.outputs[0], node)
                 for value in node.inputs[1:]:
                     self._read(value, _Reader(job, (node,)), 0)
                 if not in_place:
-                    self._copy(node.inputs[0], place)
+                    self._copy(node.inputs[0], location)
             case View() | Gather() | Iota() | FromDims():
                 self._inline(node)
             case operation if isinstance(operation, _POINTWISE):
@@ -127,10 +127,10 @@ class _Block:
                 inlines = isinstance(operation, Reduce | ArgReduce | Cumulative)
                 self._anchor(node, self._epilogue_job(node), inlines)
 
-    def _join(self, parts: Sequence[Value], place: Place, axis: int) -> None:
-        corner: list[Dim] = [0] * len(place.strides)
+    def _join(self, parts: Sequence[Value], location: Location, axis: int) -> None:
+        corner: list[Dim] = [0] * len(location.strides)
         for part in parts:
-            self._send(part, place.from_corner(corner))
+            self._send(part, location.from_corner(corner))
             corner[axis] += part.type.shape[axis]
 
     def _job(self, root: Value, anchor: Node | None = None) -> Job:
@@ -184,39 +184,40 @@ class _Block:
 
     def _control(self, node: Node) -> None:
         self._needed.update(node.reads)
-        places = [self._store(value) for value in node.outputs]
+        locations = [self._store(value) for value in node.outputs]
         shared = [value in self._plan.aliases for value in node.outputs]
         if isinstance(node.operation, Cond):
             results = [
-                None if alias else place for place, alias in zip(places, shared, strict=True)
+                None if alias else location
+                for location, alias in zip(locations, shared, strict=True)
             ]
             branches = [_Block(self._plan, graph).steps(results) for graph in node.operation.graphs]
             self._reversed.append(Branch(node.inputs[0], branches))
             return
         assert isinstance(node.operation, While)
-        self._reversed.append(self._loop(node.operation, node.outputs, places))
-        for initial, place, alias in zip(node.inputs, places, shared, strict=True):
+        self._reversed.append(self._loop(node.operation, node.outputs, locations))
+        for initial, location, alias in zip(node.inputs, locations, shared, strict=True):
             if not alias:
-                self._copy(initial, place)
+                self._copy(initial, location)
 
-    def _loop(self, loop: While, carried: Sequence[Value], places: Sequence[Place]) -> Loop:
+    def _loop(self, loop: While, carried: Sequence[Value], locations: Sequence[Location]) -> Loop:
         """The body reads the carried values until its end, so new ones wait in other buffers."""
         for graph in loop.graphs:
             self._plan.aliases.update(zip(graph.inputs, carried, strict=True))
-        results: list[Place | None] = [None] * len(carried)
+        results: list[Location | None] = [None] * len(carried)
         copies: list[Step] = []
         for number, value in enumerate(carried):
             if number not in loop.in_place:
                 waiting = Value(value.type)
-                results[number] = self._plan.places[waiting] = Place.new(value.type)
-                copies.append(Job(waiting, places[number], reads={waiting: None}))
+                results[number] = self._plan.locations[waiting] = Location.new(value.type)
+                copies.append(Job(waiting, locations[number], reads={waiting: None}))
         test = _Block(self._plan, loop.test).steps([None])
         body = _Block(self._plan, loop.body).steps(results)
         return Loop(test, loop.test.outputs[0], body + copies, list(carried))
 
 
 def _access(node: Node, operand: Value) -> tuple[bool, bool]:
-    """Tell whether a node reads an operand at other flat places than its own, and repeatedly."""
+    """Tell whether a node reads an operand at other flat indices than its own, and repeatedly."""
     operation, grows = node.operation, operand.type.size != node.outputs[0].type.size
     if isinstance(operation, Gather):
         is_table = operand is node.inputs[0]

@@ -42,8 +42,8 @@ def may_overwrite(plan: Plan, old: Buffer, new: Buffer) -> bool:
     job = plan.steps[first]
     if type(job) is not Job or job.anchor is not None or job.root.type != new.type:
         return False
-    keeps_places = (Elementwise, Cast, Reshape)
-    return all(isinstance(node.operation, keeps_places) for node in job.nodes)
+    keeps_positions = (Elementwise, Cast, Reshape)
+    return all(isinstance(node.operation, keeps_positions) for node in job.nodes)
 
 
 def _all_buffers(plan: Plan, step: Step) -> Iterator[Buffer]:

@@ -24,7 +24,7 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     """Where a value's elements lie in a buffer. Offsets count elements."""
 
     buffer: Buffer
@@ -32,28 +32,30 @@ class Place:
     strides: Shape
 
     @classmethod
-    def new(cls, type: TensorType) -> Place:
+    def new(cls, type: TensorType) -> Location:
         strides = tuple(dims.product(type.shape[axis + 1 :]) for axis in range(type.ndim))
         return cls(Buffer(type), 0, strides)
 
     def offset_of(self, index: Sequence[Dim]) -> Dim:
-        """Return how far an element is from this place's first."""
+        """Return how far an element is from this location's first."""
         return sum(at * stride for at, stride in zip(index, self.strides, strict=True))
 
-    def from_corner(self, index: Sequence[Dim]) -> Place:
-        return Place(self.buffer, self.offset + self.offset_of(index), self.strides)
+    def from_corner(self, index: Sequence[Dim]) -> Location:
+        return Location(self.buffer, self.offset + self.offset_of(index), self.strides)
 
 
 @dataclass(eq=False)
 class Job:
-    """One kernel's work: to put `root` at `place`, from the stored values in `reads`.
+    """One kernel's work: to put `root` at `location`, from the stored values in `reads`.
 
     The `anchor` is the node that shapes its loops, if it is not purely elementwise. The nodes
     between the anchor and the root are its epilogue, among them the `transposes`, root first.
     """
 
     root: Value
-    place: Place | None = None  # By default the root's own, in which case the job computes it.
+    location: Location | None = (
+        None  # By default the root's own, in which case the job computes it.
+    )
     anchor: Node | None = None
     transposes: tuple[Node, ...] = ()
     nodes: list[Node] = field(default_factory=list)
@@ -86,34 +88,34 @@ Step: TypeAlias = Job | Loop | Branch | Node
 @dataclass
 class Plan:
     steps: list[Step] = field(default_factory=list)
-    places: dict[Value, Place] = field(default_factory=dict)
+    locations: dict[Value, Location] = field(default_factory=dict)
     aliases: dict[Value, Value] = field(default_factory=dict)  # Values that overwrite another.
 
     def is_stored(self, value: Value) -> bool:
-        return value in self.places or value in self.aliases
+        return value in self.locations or value in self.aliases
 
-    def place_of(self, value: Value) -> Place:
+    def location_of(self, value: Value) -> Location:
         while value in self.aliases:
             value = self.aliases[value]
-        return self.places[value]
+        return self.locations[value]
 
-    def destination(self, job: Job) -> Place:
-        return job.place or self.place_of(job.root)
+    def destination(self, job: Job) -> Location:
+        return job.location or self.location_of(job.root)
 
     def buffers_of(self, step: Step) -> list[Buffer]:
         """Return the buffers that a step uses, apart from those of the steps inside it."""
         match step:
             case Job():
-                places = [*map(self.place_of, step.reads)]
+                locations = [*map(self.location_of, step.reads)]
                 if step.anchor is None or step.anchor.outputs:
-                    places.append(self.destination(step))
+                    locations.append(self.destination(step))
             case Loop():
-                places = [*map(self.place_of, [step.flag, *step.carried])]
+                locations = [*map(self.location_of, [step.flag, *step.carried])]
             case Branch():
-                places = [self.place_of(step.index)]
+                locations = [self.location_of(step.index)]
             case _:
-                places = []
-        return [place.buffer for place in places]
+                locations = []
+        return [location.buffer for location in locations]
 
 
 def blocks_of(step: Step) -> list[list[Step]]:

@@ -15,7 +15,7 @@ from opweave.backends.cpu.kernels.base import Kernel
 from opweave.backends.cpu.kernels.frame import scalar_constant
 from opweave.backends.cpu.kernels.update import DETAILS, CheckKernel
 from opweave.backends.cpu.memory import assign_slots, may_overwrite
-from opweave.backends.cpu.plan import Job, Loop, Place, Step, blocks_of
+from opweave.backends.cpu.plan import Job, Location, Loop, Step, blocks_of
 from opweave.backends.cpu.strips import chain_jobs
 from opweave.backends.cpu.target import Target
 from opweave.ir import dims
@@ -27,7 +27,7 @@ from opweave.ir.types import TensorType
 # An arena up to this size lies on the stack, which spares the caller from finding one.
 _STACK_ARENA = 32 << 10
 # A region of fewer cycles than this takes about ten microseconds.
-_BRIEF_CYCLES = 30_000
+_SHORT_CYCLES = 30_000
 
 
 class Region:
@@ -35,18 +35,18 @@ class Region:
         self.name, self._graph, self._target = name, graph, target
         self.weights = graph.captures
         self.symbols = sorted(graph.free_symbols, key=lambda symbol: symbol.serial)
-        places = {value: Place.new(value.type) for value in (*self.weights, *graph.inputs)}
-        results = [Place.new(value.type) for value in graph.outputs]
-        self.table = [places[value].buffer for value in self.weights]
-        self.arguments = [places[value].buffer for value in graph.inputs]
-        self.arguments += [place.buffer for place in results]
-        self.plan = fuse(graph, places, results)
+        locations = {value: Location.new(value.type) for value in (*self.weights, *graph.inputs)}
+        results = [Location.new(value.type) for value in graph.outputs]
+        self.table = [locations[value].buffer for value in self.weights]
+        self.arguments = [locations[value].buffer for value in graph.inputs]
+        self.arguments += [location.buffer for location in results]
+        self.plan = fuse(graph, locations, results)
         chain_jobs(self.plan, target, self.table + self.arguments)
         self.slots = assign_slots(self.plan, self.table + self.arguments)
 
         self.kernels: dict[Job, Kernel] = {}
         self.faults: list[Node] = []
-        self.is_brief = self._survey(self.plan.steps) <= _BRIEF_CYCLES
+        self.is_short = self._survey(self.plan.steps) <= _SHORT_CYCLES
         # The arena holds a check's details, then each slot at the largest of its sizes.
         self.arena: list[list[Dim]] = [[DETAILS.buffer.bytes]]
         self.arena += [slot.sizes for slot in dict.fromkeys(self.slots.values())]

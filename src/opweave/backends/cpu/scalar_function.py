@@ -34,7 +34,7 @@ class ScalarFunction:
     def load(self, pointer: Pointer, offset: Vec, count: int = 1) -> Vec:
         return self.b.load(pointer, self.b.as_dim(offset) + self.b.lanes(count), changes=True)
 
-    def place(self, pointer: Pointer, at: Vec) -> Vec:
+    def offset_at(self, pointer: Pointer, at: Vec) -> Vec:
         return self.load(pointer, at).cast(dtypes.int64)
 
     def store(self, pointer: Pointer, offset: Vec, value: Vec) -> None:

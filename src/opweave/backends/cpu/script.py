@@ -34,7 +34,7 @@ class CpuScriptWriter(ScriptWriter):
         name, has_arena = region.name, region.stack_bytes is None
         weights = self.names(region.weights) + (self._counters(region) if self.profile else "")
         self.link_lines += [
-            f"{name} = region({name!r}, release_gil={not region.is_brief})",
+            f"{name} = region({name!r}, release_gil={not region.is_short})",
             f"{name}_table = addresses({weights})",
         ]
         self._allocate_results(node, region)

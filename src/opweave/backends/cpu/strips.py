@@ -69,7 +69,7 @@ class _Finder:
             escapes = self._plan.destination(jobs[-1]).buffer not in inner
             if is_closed and escapes and any(map(self._is_large, inner)):
                 read = (v for job in jobs for v in job.reads if not v.is_weight_only)
-                inputs = {self._plan.place_of(value).buffer for value in read} - inner
+                inputs = {self._plan.location_of(value).buffer for value in read} - inner
                 runs.append((sum(dims.estimate(b.bytes) for b in inputs), -len(jobs), jobs))
         return [jobs for *_, jobs in sorted(runs, key=lambda run: run[:2])]
 
@@ -118,9 +118,9 @@ class _Finder:
         last = kernels[-1].job
         chain = Chain(
             last.root,
-            last.place,
+            last.location,
             nodes=[node for kernel in reversed(kernels) for node in kernel.job.nodes],
-            reads={v: None for v in reads if self._plan.place_of(v).buffer not in windows},
+            reads={v: None for v in reads if self._plan.location_of(v).buffer not in windows},
             images=images,
             stages=stages,
         )

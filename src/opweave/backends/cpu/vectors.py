@@ -93,14 +93,16 @@ class Vec:
             f"shufflevector {first}, {vector} poison, <{lanes} x i32> zeroinitializer"
         )
 
-    def pick(self, places: Sequence[int]) -> Vec:
+    def pick(self, positions: Sequence[int]) -> Vec:
         """Return these lanes."""
-        if self.lanes == 1 or list(places) == list(range(self.lanes)):
+        if self.lanes == 1 or list(positions) == list(range(self.lanes)):
             return self
-        if len(places) == 1:
-            return self._make(f"extractelement {self}, i64 {places[0]}", lanes=1)
-        mask = f"<{len(places)} x i32> <{', '.join(f'i32 {place}' for place in places)}>"
-        return self._make(f"shufflevector {self}, {self.type} poison, {mask}", lanes=len(places))
+        if len(positions) == 1:
+            return self._make(f"extractelement {self}, i64 {positions[0]}", lanes=1)
+        mask = (
+            f"<{len(positions)} x i32> <{', '.join(f'i32 {position}' for position in positions)}>"
+        )
+        return self._make(f"shufflevector {self}, {self.type} poison, {mask}", lanes=len(positions))
 
     def _make(self, text: str, *others: Vec, dtype: DType | None = None, lanes: int = 0) -> Vec:
         depth = max([self.depth, *(other.depth for other in others)])
@@ -190,9 +192,9 @@ class Vec:
         """Multiply each group of narrow `weights` by this group, and add its sum to an int32."""
         group, lanes = self.lanes, addend.lanes
         if intrinsic is None:
-            for place in range(group):
-                column = weights.pick(range(place, group * lanes, group)).cast(addend.dtype)
-                addend += self.pick([place]).cast(addend.dtype) * column
+            for position in range(group):
+                column = weights.pick(range(position, group * lanes, group)).cast(addend.dtype)
+                addend += self.pick([position]).cast(addend.dtype) * column
             return addend
         words = self.regrouped(addend.dtype).spread(lanes)
         if group == 2:

@@ -41,18 +41,18 @@ def set_aside(body: bytes) -> tuple[bytes, dict[str, Numbers]]:
     """Return the body with a string in place of each large tensor, and the tensors by those."""
     if len(body) < _LEAST_BODY_BYTES:
         return body, {}
-    kept, found, place, done = [], {}, 0, 0
+    kept, found, index, done = [], {}, 0, 0
     # A body of many short strings has few such tensors, and would be slow to look through.
     for _ in range(64 + len(body) // 1024):
-        quote = body.find(b'"', place)
+        quote = body.find(b'"', index)
         stop = len(body) if quote < 0 else quote
-        if stop - place > _LEAST_BYTES and (numbers := _numbers(body, place, stop)):
+        if stop - index > _LEAST_BYTES and (numbers := _numbers(body, index, stop)):
             name = uuid.uuid4().hex
             kept += [body[done : numbers.start], b'"%b"' % name.encode()]
             found[name], done = numbers, numbers.stop
         if quote < 0 or not (string := _STRING.match(body, quote)):
             break
-        place = string.end()
+        index = string.end()
     return b"".join([*kept, body[done:]]) if found else body, found
 
 

@@ -98,10 +98,10 @@ def _unpacked(page: _Page, room: Array, levels: bytes) -> Array:
 
 
 def _pages(data: memoryview) -> Iterator[_Page]:
-    place = 0
-    while place < len(data):
-        header, place = _struct(data, place)
-        own, stored = header[_HEADERS[header[_TYPE]]], data[place:][: header[_STORED_SIZE]]
+    offset = 0
+    while offset < len(data):
+        header, offset = _struct(data, offset)
+        own, stored = header[_HEADERS[header[_TYPE]]], data[offset:][: header[_STORED_SIZE]]
         _require(own[_COUNT] > 0 and len(stored) == header[_STORED_SIZE])
         if (kind := header[_TYPE]) == _DATA_PAGE_V2:  # Its levels lie before what is compressed.
             levels = sum(own[field] for field in _V2_LEVELS)
@@ -110,7 +110,7 @@ def _pages(data: memoryview) -> Iterator[_Page]:
             yield _Page(kind, own[_V2_ENCODING], own[_COUNT], *body)
         else:
             yield _Page(kind, own[_ENCODING], own[_COUNT], header[_SIZE], stored)
-        place += len(stored)
+        offset += len(stored)
 
 
 def _struct(data: memoryview, offset: int) -> tuple[dict[int, Any], int]:

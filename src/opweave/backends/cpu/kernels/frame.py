@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from opweave import dtypes
 from opweave.backends.cpu import arithmetic
 from opweave.backends.cpu.builder import Builder, Module, Pointer
-from opweave.backends.cpu.plan import Buffer, Job, Place, Plan
+from opweave.backends.cpu.plan import Buffer, Job, Location, Plan
 from opweave.backends.cpu.primitives import Stored
 from opweave.backends.cpu.vectors import Vec
 from opweave.core.primitive import Const, FromDims
@@ -27,18 +27,18 @@ class Frame:
 
     def __init__(self, module: Module, plan: Plan, job: Job) -> None:
         self.b = Builder(module, self._symbol)
-        self.arguments: dict[Place | Symbol, int] = {}
+        self.arguments: dict[Location | Symbol, int] = {}
         self.touched: list[tuple[Buffer, Dim]] = []
         self._plan, self._job = plan, job
 
-    def pointer(self, place: Place) -> Pointer:
-        number = self.arguments.setdefault(place, len(self.arguments))
-        return self.b.pointer(self.b.arguments, number, place.buffer.type.dtype)
+    def pointer(self, location: Location) -> Pointer:
+        number = self.arguments.setdefault(location, len(self.arguments))
+        return self.b.pointer(self.b.arguments, number, location.buffer.type.dtype)
 
-    def _locate(self, place: Place, index: Index) -> tuple[Pointer, Dim]:
-        offset = place.offset_of(index)
-        self.touched.append((place.buffer, place.offset + offset))
-        return self.pointer(place), offset
+    def _locate(self, location: Location, index: Index) -> tuple[Pointer, Dim]:
+        offset = location.offset_of(index)
+        self.touched.append((location.buffer, location.offset + offset))
+        return self.pointer(location), offset
 
     def _symbol(self, symbol: Symbol) -> Vec:
         number = self.arguments.setdefault(symbol, len(self.arguments))
@@ -57,11 +57,11 @@ class Frame:
             return self.fetch(value.producer.inputs[0], source_index(value.producer, index))
         if (constant := scalar_constant(value)) is not None:
             return self.b.constant(constant, value.type.dtype)
-        place = self._plan.place_of(value)
-        return self.b.load(*self._locate(place, index), changes=True)
+        location = self._plan.location_of(value)
+        return self.b.load(*self._locate(location, index), changes=True)
 
     def prefetch(self, value: Value, offset: Dim) -> None:
-        self.b.prefetch(self.pointer(self._plan.place_of(value)), offset)
+        self.b.prefetch(self.pointer(self._plan.location_of(value)), offset)
 
     def result(self, index: Index, anchored: Vec | None = None) -> None:
         """Store the root, given the anchor's elements at an index of its own if there is one."""
@@ -71,19 +71,19 @@ class Frame:
             assert job.anchor is not None
             known[job.anchor.outputs[0], None] = anchored
             index = self._root_index(job.anchor.outputs[0].type.shape, index)
-        if job.place is None and (job.root, None) not in known:
+        if job.location is None and (job.root, None) not in known:
             assert job.root.producer is not None
             self.write(index, self._compute(job.root.producer, index, known))
         else:
             self.write(index, self._element(job.root, index, known))
 
     def write(self, index: Index, elements: Vec) -> None:
-        place = self._plan.destination(self._job)
-        self.b.store(*self._locate(place, index), elements)
+        location = self._plan.destination(self._job)
+        self.b.store(*self._locate(location, index), elements)
 
     def read_back(self, index: Index) -> Vec:
-        place = self._plan.destination(self._job)
-        return self.b.load(*self._locate(place, index), changes=True)
+        location = self._plan.destination(self._job)
+        return self.b.load(*self._locate(location, index), changes=True)
 
     def _root_index(self, shape: Shape, index: Index) -> Index:
         for node in reversed(self._job.transposes):
@@ -101,8 +101,8 @@ class Frame:
         if (constant := scalar_constant(value)) is not None:
             return self.b.constant(constant, value.type.dtype)
         if self._plan.is_stored(value):
-            place = self._plan.place_of(value)
-            return self.b.load(*self._locate(place, index))
+            location = self._plan.location_of(value)
+            return self.b.load(*self._locate(location, index))
         key = value, flatten(index, value.type.shape)
         if key not in known:
             assert value.producer is not None
@@ -203,6 +203,6 @@ def reshaped(index: Index, shape: Shape, target: Shape) -> Index:
     """Return the index of the same element in a tensor of another shape."""
     kept = [(at, size) for at, size in zip(index, shape, strict=True) if size != 1]
     if [size for _, size in kept] == [size for size in target if size != 1]:
-        places = iter(kept)
-        return [0 if size == 1 else next(places)[0] for size in target]
+        locations = iter(kept)
+        return [0 if size == 1 else next(locations)[0] for size in target]
     return unflatten(flatten(index, shape), target)

@@ -72,8 +72,10 @@ class Map(Kernel):
         return tuple(self.domain[axis] for axis in axes)
 
     def _index(self, loops: _Loops, row: Dim, at: Dim) -> Index:
-        places = unflatten(row, self._sizes(loops.rows)) + unflatten(at, self._sizes(loops.run))
-        return [place for _, place in sorted(zip(loops.rows + loops.run, places, strict=True))]
+        positions = unflatten(row, self._sizes(loops.rows)) + unflatten(at, self._sizes(loops.run))
+        return [
+            position for _, position in sorted(zip(loops.rows + loops.run, positions, strict=True))
+        ]
 
     def _choose_loops(self) -> _Loops:
         """Vectorise the last axis if it is long. Otherwise try merging axes, and other axes."""

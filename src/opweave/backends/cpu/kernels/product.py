@@ -145,7 +145,7 @@ class ProductKernel(Kernel):
         def prefetch(terms: list[Index]) -> None:
             if in_block is not None and self._weights.is_weight_only:
                 first = self._weight_index(rows.all[0], panel + 1, [0] * len(self._terms), 0)
-                start = self.plan.place_of(self._weights).offset_of(first)
+                start = self.plan.location_of(self._weights).offset_of(first)
                 tiles = min(self._block, dims.estimate(self._tiles))
                 tile.prefetch_share(f, self._weights, start, self._terms, terms, in_block, tiles)
 

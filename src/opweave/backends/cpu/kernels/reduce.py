@@ -92,9 +92,9 @@ class ReduceKernel(_Folding):
         run_axes = self._run_axes()
         outer_axes = tuple(axis for axis in self._operation.axes if axis not in run_axes)
 
-        def placed(at: Index, axes: tuple[int, ...], places: Index) -> Index:
-            given = dict(zip(axes, places, strict=True))
-            return [given.get(axis, place) for axis, place in enumerate(at)]
+        def placed(at: Index, axes: tuple[int, ...], positions: Index) -> Index:
+            given = dict(zip(axes, positions, strict=True))
+            return [given.get(axis, position) for axis, position in enumerate(at)]
 
         def over(axes: tuple[int, ...], at: Index) -> Vec:
             if axes:
@@ -204,9 +204,9 @@ class CumulativeKernel(_Folding):
         b, combine, axis = f.b, self._operation.combine, self._operation.axis
         total = Mutable(b, self.start(b, combine, b.lanes_of(index)))
         for at in b.range(0, self.x.type.shape[axis]):
-            place = [*index[:axis], at, *index[axis + 1 :]]
-            total.set(compute(combine, total.get(), f.read(self.x, place)))
-            f.result(place, total.get())
+            position = [*index[:axis], at, *index[axis + 1 :]]
+            total.set(compute(combine, total.get(), f.read(self.x, position)))
+            f.result(position, total.get())
 
 
 class PoolKernel(_Folding):

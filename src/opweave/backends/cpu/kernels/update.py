@@ -5,7 +5,7 @@ from opweave.backends.cpu.arithmetic import compute
 from opweave.backends.cpu.kernels.base import Kernel, nested, vectors
 from opweave.backends.cpu.kernels.frame import Frame, Index, broadcast_index, unflatten
 from opweave.backends.cpu.kernels.reduce import across
-from opweave.backends.cpu.plan import Job, Place, Plan
+from opweave.backends.cpu.plan import Job, Location, Plan
 from opweave.backends.cpu.target import Target
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
@@ -17,7 +17,7 @@ from opweave.primitives.shape import Pad
 
 MAX_DETAILS = 64
 # Where a failed check leaves its details, one in each word: the start of the arena.
-DETAILS = Place.new(TensorType(dtypes.int64, (MAX_DETAILS,)))
+DETAILS = Location.new(TensorType(dtypes.int64, (MAX_DETAILS,)))
 
 
 class Border(Kernel):

@@ -77,8 +77,8 @@ def _register_segments(kind: str, power: float) -> None:
         grad: Tensor, indices: Tensor, segment_ids: Tensor, dense_output_dim0: Tensor
     ) -> tuple[Tensor, Tensor]:
         ops.check_indices(indices, ops.to_dims(scalar(dense_output_dim0, "number of rows")))
-        distinct, places = _groups(ops.as_indices(indices)[:, None])
-        rows = gradient(grad, places, segment_ids, ops.from_dims(distinct.type.shape[0]))
+        distinct, positions = _groups(ops.as_indices(indices)[:, None])
+        rows = gradient(grad, positions, segment_ids, ops.from_dims(distinct.type.shape[0]))
         return rows, ops.astype(distinct[:, 0], indices.dtype)
 
 

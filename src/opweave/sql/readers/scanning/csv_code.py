@@ -110,9 +110,9 @@ def list_rows(f: Function) -> None:
     carriage, filler = f.characters(2)
     rows, fewest, most = f.variable(0), f.variable(2**31 - 1), f.variable(0)
     for record in f.each(records):
-        first, last = f.place(lasts, record), f.place(lasts, record + 1)
-        start, is_row = f.place(marks, first) + 1, f.variable(True, dtypes.bool_)
-        opening, stop = f.byte(start), f.place(marks, last)
+        first, last = f.offset_at(lasts, record), f.offset_at(lasts, record + 1)
+        start, is_row = f.offset_at(marks, first) + 1, f.variable(True, dtypes.bool_)
+        opening, stop = f.byte(start), f.offset_at(marks, last)
         f.decline_unless(stop - start <= longest)
         with b.when((opening <= ord(" ")) | opening.equals(filler) | (last - first).equals(1)):
             end, at = f.without_return(start, stop, carriage), f.variable(start)

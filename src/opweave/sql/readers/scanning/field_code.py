@@ -25,9 +25,9 @@ class _Column:
         """Generate a loop over the row, its field's start and end, and whether that is quoted."""
         f, b = self._f, self._f.b
         for row in f.each(self._rows):
-            first = f.place(self._firsts, row)
-            start = f.variable(f.place(self._marks, first) + 1)
-            end = f.variable(f.place(self._marks, first + 1))
+            first = f.offset_at(self._firsts, row)
+            start = f.variable(f.offset_at(self._marks, first) + 1)
+            end = f.variable(f.offset_at(self._marks, first + 1))
             with b.when((self._carriage & self._space).differs(NO_BYTE)):
                 end.set(f.without_return(start.get(), end.get(), self._carriage))
                 with b.forever() as leave_unless:

@@ -16,7 +16,7 @@ def look_up(f: Function) -> None:
     dictionary, results = f.pointer(dtypes.int64), f.pointer(dtypes.int64)
     width = f.byte(b.index(0)).cast(dtypes.int64)
     f.decline_unless(width <= _MAX_WIDTH)
-    mask, place, done = (b.index(1) << width) - 1, f.variable(1), f.variable(0)
+    mask, offset, done = (b.index(1) << width) - 1, f.variable(1), f.variable(0)
 
     def value_at(start: Vec, bit: Vec) -> Vec:
         word = f.load(f.text, start + (bit >> 3), 8).regrouped(dtypes.int64)
@@ -28,14 +28,14 @@ def look_up(f: Function) -> None:
         leave_unless(done.get() < count)
         header, shift = f.variable(0), f.variable(0)
         with b.forever() as go_on_if:
-            f.decline_unless((place.get() < size) & (shift.get() < _MAX_WIDTH))
-            byte = f.byte(place.get()).cast(dtypes.int64)
+            f.decline_unless((offset.get() < size) & (shift.get() < _MAX_WIDTH))
+            byte = f.byte(offset.get()).cast(dtypes.int64)
             header.set(header.get() | (byte & 0x7F) << shift.get())
             shift.set(shift.get() + 7)
-            place.set(place.get() + 1)
+            offset.set(offset.get() + 1)
             go_on_if(byte >= 0x80)
         is_packed, length = (header.get() & 1).equals(1), header.get() >> 1
-        start, first = place.get(), done.get()
+        start, first = offset.get(), done.get()
         taken = is_packed.select(length * 8, length).minimum(count - first)
         bits = is_packed.select(taken * width, width)
         f.decline_unless((taken > 0) & (start + (bits + 7 >> 3) <= size))
@@ -46,6 +46,6 @@ def look_up(f: Function) -> None:
             value = value_at(start, b.index(0))
             for step in f.each(taken):
                 f.store(results, first + step, value)
-        place.set(start + (bits + 7 >> 3))
+        offset.set(start + (bits + 7 >> 3))
         done.set(first + taken)
     b.leave(b.index(1))

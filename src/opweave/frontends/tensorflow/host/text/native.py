@@ -49,9 +49,9 @@ class _Walk(ScalarFunction):
 
     def child(self, node: Vec, position: Vec) -> tuple[Vec, Vec]:
         """Follow the byte at a position, and tell whether the node has an edge for it."""
-        byte = self.place(self.text, position)
-        child = self.place(self._bases, node) ^ byte
-        return child, self.place(self._labels, child).equals(byte)
+        byte = self.offset_at(self.text, position)
+        child = self.offset_at(self._bases, node) ^ byte
+        return child, self.offset_at(self._labels, child).equals(byte)
 
     @contextmanager
     def keys(self, start: Vec, end: Vec) -> Iterator[tuple[Vec, Vec]]:
@@ -62,7 +62,7 @@ class _Walk(ScalarFunction):
             leave_unless(exists & (position.get() < end))
             node.set(child)
             _advance(position)
-            value = self.place(self._values, child)
+            value = self.offset_at(self._values, child)
             with self.b.when(value >= 0):
                 yield position.get(), value
 
@@ -104,11 +104,11 @@ def _wordpieces(f: _Walk) -> None:
                 _advance(position)
             with b.when(~(is_inside & exists)):
                 row = is_bare.select(suffix_alone, here)
-                count = f.place(counts, row)
+                count = f.offset_at(counts, row)
                 fits = (count > 0) & (total.get() - first + count <= end - start)
-                node.set(fits.select(f.place(links, row), -1))
+                node.set(fits.select(f.offset_at(links, row), -1))
                 for at in f.each(fits.select(count, 0)):
-                    piece, begin = f.place(pool, f.place(firsts, row) + at), done.get()
+                    piece, begin = f.offset_at(pool, f.offset_at(firsts, row) + at), done.get()
                     has_mark = (piece >> 30).differs(0) & begin.equals(start)
                     _advance(done, (piece & 0xFF) + 1 + has_mark.select(suffix_size, 0))
                     give(piece >> 8 & 0x3FFFFF, begin, done.get())
