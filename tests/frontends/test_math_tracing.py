@@ -58,4 +58,5 @@ def test_arithmetic_on_sizes_stays_known():
         assert [known.elements(r).item() for r in results] == [6 * BATCH, BATCH % 4, BATCH % 4, 1]
         return x
 
-    assert not nodes_of(function, (BATCH, 6))
+    # All that is left is the check that the open size fits an int32.
+    assert [node.operation.name for node in nodes_of(function, (BATCH, 6))] == ["Require"]
