@@ -5,13 +5,13 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from opweave.errors import OpweaveError
-from opweave.formats.files import is_archive
+from opweave.formats.files import is_archive, open_file
 from opweave.models.definition import DEFAULT_SIGNATURE as DEFAULT_SIGNATURE
 from opweave.models.definition import Definition
 from opweave.models.specs import TensorSpec
@@ -68,10 +68,14 @@ def _is_tflite(path: Path) -> bool:
 
 
 def _is_keras(path: Path) -> bool:
-    """A folder is an archive that was not zipped."""
+    """A folder is an archive that was not zipped. Old Keras wrote HDF5 under any name."""
     if os.path.isdir(path):
         return all(os.path.isfile(path / name) for name in ("config.json", "model.weights.h5"))
-    return path.suffix.lower() in (".h5", ".hdf5", ".keras", ".json")
+    if path.suffix.lower() in (".h5", ".hdf5", ".keras", ".json"):
+        return True
+    with suppress(OpweaveError), open_file(path) as (file, _):
+        return file.read(4) == b"\x89HDF"
+    return False
 
 
 _KERAS = "opweave.frontends.keras.loader"

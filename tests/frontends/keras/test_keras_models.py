@@ -5,6 +5,7 @@ import pickle
 import shutil
 import zipfile
 
+import h5py
 import numpy as np
 import pytest
 from frontends.keras.support import assert_matches_keras, edited, model_file, recorded
@@ -215,3 +216,46 @@ def test_the_page_draws_layers(cases):
     assert nodes["base/conv"]["op"] == "Conv2D"
     assert nodes["base/conv"]["outputs"] == ["float32[?, 2, 2, 4]"]
     assert ["filters", "4"] in nodes["base/conv"]["attrs"]
+
+
+def test_hdf5_under_any_name(cases, tmp_path):
+    path = shutil.copy(model_file(cases, "classifier-2.h5"), tmp_path / "detector.model")
+    assert_matches_keras(ow.load(path, backend="numpy"), cases, "classifier-2.h5")
+
+
+def test_the_layout_of_keras_2_13(cases, tmp_path):
+    """Its folder has another name, and a layer with weights takes two numbers."""
+    with zipfile.ZipFile(model_file(cases, "classifier-2.keras")) as archive:
+        archive.extractall(tmp_path)
+    with h5py.File(tmp_path / "model.weights.h5", "r+") as file:
+        file.move("layers/sequential/layers/conv2d_1", "layers/sequential/layers/conv2d_2")
+        for parent in (file["layers/sequential"], file):
+            parent.move("layers", "_layer_checkpoint_dependencies")
+    assert_matches_keras(ow.load(tmp_path, backend="numpy"), cases, "classifier-2.keras")
+
+
+def test_keras_1_merges_sequential_models(tmp_path):
+    def entry(kind, name, **config):
+        return {"class_name": kind, "config": config | {"name": name}}
+
+    start = {"batch_input_shape": [None, 3], "input_dtype": "float32"}
+    branches = [entry("Highway", "a", activation="tanh", **start)]
+    branches.append(entry("MaxoutDense", "b", output_dim=2, nb_feature=4, **start))
+    branches = [{"class_name": "Sequential", "config": [each]} for each in branches]
+    merge = entry("Merge", "merge", mode="concat", concat_axis=-1, layers=branches)
+    (tmp_path / "m.json").write_text(json.dumps({"class_name": "Sequential", "config": [merge]}))
+    rng = np.random.default_rng(0)
+    shapes = [(3, 3), (3, 3), 3, 3, (4, 3, 2), (4, 2), (5, 3)]
+    *weights, x = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
+    with h5py.File(tmp_path / "m.h5", "w") as file:
+        file.attrs["layer_names"] = [b"a", b"b"]
+        for name, arrays in ("a", weights[:4]), ("b", weights[4:]):
+            named = {f"param_{number}:0": array for number, array in enumerate(arrays)}
+            file.create_group(name).attrs["weight_names"] = list(named)
+            file[name].update(named)
+    kernel, carry, bias, carry_bias, pieces, offsets = weights
+    gate = 1 / (1 + np.exp(-(x @ carry + carry_bias)))
+    highway = np.tanh(x @ kernel + bias) * gate + (1 - gate) * x
+    expected = np.hstack([highway, (np.dot(x, pieces) + offsets).max(1)])
+    result = ow.load(tmp_path / "m.json", backend="numpy")(a_input=x, b_input=x)
+    np.testing.assert_allclose(only(result), expected, 1e-5, 1e-6)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,6 +16,7 @@ from opweave.frontends.keras.registry import entry_of
 
 # Weights that no gradient changes. Keras lists them after the others.
 _STATISTICS = re.compile(r"moving_.*|renorm_.*|mean|variance|count|vector_u|idf_weights|summary")
+_OLD_FOLDER = "_layer_checkpoint_dependencies"
 _LOOKUPS = ("StringLookup", "IntegerLookup", "TextVectorization")
 # The attributes that may hold each projection of an attention layer, in a .keras file.
 _PROJECTIONS = {"attention_output": "output"}
@@ -176,15 +177,20 @@ class _ByIndex:
     def __init__(self, file: KerasFile, writer: versions.Writer) -> None:
         self._file, self._writer = file, writer
         self._visited: set[Layer] = set()
-        # The arrays below each group. Early releases had another name for "layers", and on
-        # Windows joined names with backslashes.
+        # The arrays below each group.
         self._paths: dict[str, str] = {}
         self._below: dict[str, list[str]] = defaultdict(list)
         for stored in file.weights.arrays:
-            path = stored.replace("\\", "/").replace("_layer_checkpoint_dependencies", "layers")
+            path = _modern(stored)
             self._paths[path] = stored
             for end in re.finditer("^|/", path):
                 self._below[path[: end.end()]].append(path)
+
+        # Keras 2.12 and 2.13 count a layer with weights twice, so their numbers have gaps.
+        self._numbered: dict[str, list[str]] = defaultdict(list)
+        for group in sorted(file.weights.groups, key=lambda path: (len(path), path)):
+            if _OLD_FOLDER in group:
+                self._numbered[re.sub(r"_\d+$", "", _modern(group))].append(_modern(group))
 
     def bind(self, layer: Layer, layer_path: str) -> None:
         self._visited.add(layer)
@@ -198,9 +204,9 @@ class _ByIndex:
                     layer.weights[path[len(layer_path) :].replace("vars/", "")] = self._paths[path]
         else:
             self._bind_own(layer, layer_path)
-            for role, child in self._places(layer):
+            for path, child in self._places(layer, layer_path):
                 if child not in self._visited:
-                    self.bind(child, f"{layer_path}{role}/")
+                    self.bind(child, f"{path}/")
 
     def _bind_own(self, layer: Layer, layer_path: str) -> None:
         names = _declared(layer)
@@ -227,35 +233,38 @@ class _ByIndex:
         paths = (f"{group}{skipped + n}" for group, count in counts.items() for n in range(count))
         layer.weights = {name: self._paths[path] for name, path in zip(names, paths, strict=True)}
 
-    def _places(self, layer: Layer) -> Iterable[tuple[str, Layer]]:
+    def _places(self, layer: Layer, layer_path: str) -> Iterator[tuple[str, Layer]]:
         if not layer.body and layer.kind != "StackedRNNCells":
-            yield from layer.children.items()
+            yield from ((layer_path + role, child) for role, child in layer.children.items())
             return
-        folder = {"Pipeline": "_pipeline_layers", "StackedRNNCells": "cells"}.get(layer.kind)
-        if layer.kind == "Pipeline" and not self._holds(folder):
-            folder = "layers"
+        folder = f"{layer_path}layers/" if layer.body else f"{layer_path}cells/"
+        if self._below[pipeline := f"{layer_path}_pipeline_layers/"] or any(
+            name.startswith(f"assets/{pipeline}") for name in self._file.members
+        ):
+            folder = pipeline
         counts: Counter[str] = Counter()
         for child in layer.children.values():
             is_counted = self._writer.major > 2 or child not in self._visited
             if is_counted and not (child.is_op and self._writer.major > 2):
-                stem = _snake_case(child.class_name.rpartition(">")[2])
-                name = f"{stem}_{counts[stem]}" if counts[stem] else stem
+                stem = folder + _snake_case(child.class_name.rpartition(">")[2])
+                number, stored = counts[stem], self._numbered.get(stem, [])
                 counts[stem] += 1
-                yield f"{folder or 'layers'}/{name}", child
-
-    def _holds(self, folder: str | None) -> bool:
-        return any(f"/{folder}/" in path for path in (*self._paths, *self._file.members))
+                usual = f"{stem}_{number}" if number else stem
+                yield stored[number] if number < len(stored) else usual, child
 
     def _bind_vocabulary(self, layer: Layer, path: str) -> None:
-        members = {
-            n.replace("_layer_checkpoint_dependencies", "layers"): n for n in self._file.members
-        }
+        members = {_modern(name): name for name in self._file.members}
         text = self._file.members.get(members.get(f"assets/{path}vocabulary.txt", ""))
         idf = self._file.weights.arrays.get(self._paths.get(f"{path}vars/idf_weights", ""))
         if text and not isinstance(layer.options.get("vocabulary"), list | np.ndarray):
             layer.options["vocabulary"] = re.split(rb"\r?\n", text.rstrip(b"\r\n"))
         if idf is not None:
             layer.options["idf_weights"] = idf
+
+
+def _modern(path: str) -> str:
+    """Early releases had another name for "layers", and on Windows wrote backslashes."""
+    return path.replace("\\", "/").replace(_OLD_FOLDER, "layers")
 
 
 def _rank(path: str) -> list[tuple[bool, int, str]]:
