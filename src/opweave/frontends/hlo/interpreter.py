@@ -33,6 +33,8 @@ def unsupported(functions: Mapping[str, Region]) -> set[str]:
                 if instruction.op not in _CALLS and instruction.op not in LOWERINGS:
                     op = instruction.op.replace("@", "custom_call @", 1)
                     missing.add(op if "." in instruction.op[:6] else f"stablehlo.{op}")
+                if instruction.attrs.get("rng_algorithm") == "THREE_FRY":
+                    missing.add("stablehlo.rng_bit_generator with THREE_FRY")
                 lacking = (type for type in instruction.types if not type.is_supported)
                 missing.update(f"StableHLO's type {type.name:.60}" for type in lacking)
                 size += 1 + sum(visit(callee, depth + 1) for callee in _callees(instruction))

@@ -5,7 +5,7 @@ from typing import Any
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.errors import ShapeError, UnsupportedError
+from opweave.errors import ShapeError
 from opweave.frontends.hlo.registry import lowers, tensorflow_op
 from opweave.ir import dims
 
@@ -56,10 +56,7 @@ def random_bits(state: Tensor, shape: Any, dtype: Any, *, threefry: bool) -> lis
 
 
 @lowers("rng_bit_generator", "@stablehlo.dynamic_rng_bit_generator")
-def rng_bit_generator(
-    state: Tensor, shape: Tensor | None = None, *, rng_algorithm: str, types: Any
-) -> list[Tensor]:
-    if rng_algorithm == "THREE_FRY":  # XLA lays its blocks out otherwise than LiteRT does.
-        raise UnsupportedError("rng_bit_generator is not supported with the algorithm THREE_FRY.")
+def rng_bit_generator(state: Tensor, shape: Tensor | None = None, *, types: Any) -> list[Tensor]:
+    """The survey refuses THREE_FRY, whose blocks XLA lays out in an order of its own."""
     sizes = types[1].shape if shape is None else ops.to_dims(shape)
     return random_bits(state, sizes, types[1].dtype, threefry=False)

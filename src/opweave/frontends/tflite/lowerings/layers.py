@@ -170,4 +170,5 @@ def batch_matmul(
         wide = (centred(a) if a.is_quantized else ops.astype(a.tensor, out.dtype) for a in (x, y))
         return ops.matmul(*wide)
     sums = integer_sums(ops.matmul, x, y, None, dtypes.int64)
-    return requantize(sums, ratio(out, x, y), out)
+    by_column = y.quantization.axis == y.tensor.ndim - 1 - adj_y
+    return requantize(sums, output_ratio(x, y, out) if by_column else ratio(out, x, y), out)
