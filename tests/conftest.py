@@ -43,3 +43,17 @@ def _package_avoids_what_is_for_users():
 def _ctrl_c_works():
     """A shell starts a background job with SIGINT ignored, and child processes inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture
+def expect_text(request):
+    """Compare text with this test's file in expected/. OPWEAVE_UPDATE_TEXT=1 writes the file."""
+
+    def expect(name, **sections):
+        text = "".join(f"# {title}\n{body}\n" for title, body in sections.items())
+        path = request.path.with_name("expected") / f"{name}.txt"
+        if os.environ.get("OPWEAVE_UPDATE_TEXT"):
+            path.write_text(text)
+        assert text == path.read_text()
+
+    return expect

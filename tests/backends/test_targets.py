@@ -2,13 +2,16 @@
 
 import numpy as np
 import pytest
+from xxhash import xxh64_hexdigest
 
 import opweave as ow
 from opweave import dtypes
 from opweave import operations as ops
 from opweave.backends import cpu
 from opweave.backends.cpu.assembly import Assembly
+from opweave.backends.cpu.builder import Module
 from opweave.backends.cpu.kernels import GENERATORS
+from opweave.backends.cpu.kernels.frame import Frame
 from opweave.backends.cpu.primitives import ToBytes
 from opweave.backends.cpu.target import target_of
 from opweave.execution.dispatch import trace_to_compile
@@ -55,16 +58,40 @@ def everything(x, indices, quantised):
     ]
 
 
-@pytest.mark.parametrize("name", MACHINES)
-def test_every_kernel_compiles(name):
-    machine, instructions = MACHINES[name]
+def assembly_of_everything(machine):
     types = [(dtypes.float32, (1, 96, 96, 32)), (dtypes.int32, (20,)), (dtypes.int8, (12, 16))]
     graph = trace_to_compile(everything, [TensorType(*type) for type in types]).graph
     graph = cpu.optimise(graph, False, target=target_of(machine))
     verify(graph)
     run = update_in_place(split_prepare(graph)[1])
     assert {type(node.operation) for node in run.nodes} >= set(GENERATORS) - {ToBytes}
-    code = assembly(Assembly(run, target_of(machine), False).text(), machine)
+    return Assembly(run, target_of(machine), False)
+
+
+def kernel_text(region, kernel):
+    module = Module()
+    frame = Frame(module, region.plan, kernel.job)
+    kernel.emit(frame, frame.b.parameter(), frame.b.parameter())
+    frame.b.finish()
+    return module.text()
+
+
+@pytest.mark.parametrize("name", MACHINES)
+def test_generated_code_is_unchanged(name, expect_text):
+    """A refactor leaves these digests alone. OPWEAVE_DEBUG=FOLDER shows the code itself."""
+    program = assembly_of_everything(MACHINES[name][0])
+    lines = [
+        f"{xxh64_hexdigest(kernel_text(region, kernel).encode())} {kernel.kind}"
+        for region in program.regions
+        for kernel in region.kernels.values()
+    ]
+    expect_text(name, kernels="\n".join(lines), module=xxh64_hexdigest(program.text().encode()))
+
+
+@pytest.mark.parametrize("name", MACHINES)
+def test_every_kernel_compiles(name):
+    machine, instructions = MACHINES[name]
+    code = assembly(assembly_of_everything(machine).text(), machine)
     assert [instruction for instruction in instructions if instruction not in code] == []
 
 

@@ -98,13 +98,13 @@ def read_module(data: bytes) -> Mapping[str, Region]:
         problems.append(diagnostic.message)
         return True
 
-    context = ir.Context()
+    context: Any = ir.Context()
     context.enable_multithreading(False)
     for dialect in (stablehlo, chlo, sdy):
         dialect.register_dialect(context)
     with context, context.attach_diagnostic_handler(note):
         try:
-            module = stablehlo.deserialize_portable_artifact(context, data)
+            module: Any = stablehlo.deserialize_portable_artifact(context, data)
         except ValueError as error:
             raise FormatError(
                 f"The StableHLO module is damaged, or newer than the version "

@@ -18,6 +18,9 @@ from opweave.models.supplied import USER_SUPPLIED
 if TYPE_CHECKING:
     from opweave.models.instance import Instance
 
+# The fields of a `Choice`, the tags, and the path of the weights.
+Request = tuple[tuple[Any, ...], list[str] | None, str | None]
+
 
 def load(
     path: str | os.PathLike[str] | bytes,
@@ -46,7 +49,8 @@ def load(
     options = Options.chosen(backend, strict, device, quantize)
     source = bytes(path) if isinstance(path, bytes | bytearray | memoryview) else _path(path)
     ends = _names("inputs", inputs), _names("outputs", outputs)
-    request = (signature, *ends, floats), _names("tags", tags), _path(weights) if weights else None
+    choices = signature, *ends, floats
+    request: Request = choices, _names("tags", tags), _path(weights) if weights else None
     is_cached = options.backend == "native" and not (USER_SUPPLIED or weights)
     snapshot = Snapshot.of(source) if is_cached and isinstance(source, str) else None
     key = snapshot and deferred.key_of(snapshot, request)
@@ -63,7 +67,7 @@ def load(
 
 
 def _load_snapshot(
-    snapshot: Snapshot, copy: memoryview, request: Any, options: Options
+    snapshot: Snapshot, copy: memoryview, request: Request, options: Options
 ) -> Instance:
     """Load the files as they were, although they may have been overwritten or deleted since."""
     from opweave.formats.archives import TemporaryFolder

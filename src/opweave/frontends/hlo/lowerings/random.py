@@ -39,7 +39,7 @@ def _threefry(key: list[Tensor], counters: Tensor) -> list[Tensor]:
 
 def random_bits(state: Tensor, shape: Any, dtype: Any, *, threefry: bool) -> list[Tensor]:
     """Return the next state, and the generator's blocks one after another."""
-    if state.type not in ((dtypes.uint64, (2,)), (dtypes.uint64, (3,))):
+    if state.dtype != dtypes.uint64 or state.type.shape not in ((2,), (3,)):
         raise ShapeError(f"The state of a generator must be two or three uint64, not {state.type}.")
     size = dims.product(shape) * (2 if dtype.itemsize == 8 else 1)
     count = dims.ceil_divide(size, 2 if threefry else 4)

@@ -1,6 +1,7 @@
 """The ops of tensorflow-text that normalise, split and trim."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, Any
 
 from opweave import dtypes
 from opweave import operations as ops
@@ -16,8 +17,10 @@ from opweave.frontends.tensorflow.strings import elementwise, expect_strings, sc
 from opweave.ir import dims
 from opweave.ir.dims import Dim
 
-STRINGS, OFFSETS = (dtypes.string, [None]), (dtypes.int64, [None])
-_SHORT_OFFSETS = dtypes.int32, [None]
+Result = tuple[DType, Sequence[Dim | None]]
+STRINGS: Result = dtypes.string, [None]
+OFFSETS: Result = dtypes.int64, [None]
+_SHORT_OFFSETS: Result = dtypes.int32, [None]
 _RUNS = (
     "output_values",
     "output_values_inner_splits",
@@ -27,7 +30,7 @@ _RUNS = (
 )
 
 
-def splits_for(x: Tensor) -> tuple[DType, list[Dim]]:
+def splits_for(x: Tensor) -> Result:
     return dtypes.int64, [x.type.size + 1]
 
 
@@ -103,7 +106,7 @@ def whitespace_tokenize(input_values: Tensor, input_config: Tensor) -> tuple[Ten
     return ops.host_call(splitting.at_whitespace, operands, results)
 
 
-def _code_runs(codes: Tensor, splits: Tensor, **options: bool) -> tuple[Tensor, ...]:
+def _code_runs(codes: Tensor, splits: Tensor, **options: Any) -> tuple[Tensor, ...]:
     expect_type(dtypes.int32, codes)
     ops.expect_kind("Row splits", splits, "i")
     results = [(dtypes.int32, [None]), (splits.dtype, [None]), OFFSETS, OFFSETS, splits.type]
@@ -162,9 +165,8 @@ def byte_split_by_offsets(
         for x in (input_start_offsets, input_end_offsets, input_row_splits)
     )
     results = [(dtypes.string, [input_start_offsets.type.size])]
-    return ops.host_call(splitting.at_offsets, [sentences(input_values), *numbers], results)[
-        0
-    ], input_row_splits
+    (values,) = ops.host_call(splitting.at_offsets, [sentences(input_values), *numbers], results)
+    return values, input_row_splits
 
 
 @lowers("TFText>NgramsStringJoin", outputs=("output_values", "output_row_splits"))
@@ -177,9 +179,14 @@ def ngrams_join(
         if input_row_splits
         else ops.multiply(ops.iota(dims.product(leading) + 1), size)
     )
-    pads = {"left_pad": b"", "right_pad": b"", "pad_width": 0, "preserve_short_sequences": False}
+    pads: dict[str, Any] = {"left_pad": b"", "right_pad": b"", "pad_width": 0}
     values, splits = string_ngrams(
-        input_values, rows, separator=string_separator, ngram_widths=(width,), **pads
+        input_values,
+        rows,
+        separator=string_separator,
+        ngram_widths=(width,),
+        preserve_short_sequences=False,
+        **pads,
     )
     if input_row_splits:
         return values, [*input_row_splits[:-1], splits]
@@ -192,7 +199,7 @@ def _round_robin(
     ops.same_type("A trimmer", *splits)
     for x in (*values, *splits):
         integers.expect_rank(x, "segment", 1)
-    results = [(dtypes.bool_, x.type.shape) for x in values]
+    results: list[Result] = [(dtypes.bool_, x.type.shape) for x in values]
     if trims:
         results = [*((x.dtype, [None]) for x in values), *(x.type for x in splits)]
     operands = [scalar(ops.as_indices(budget), "length"), *values, *splits]

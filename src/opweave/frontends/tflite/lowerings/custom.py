@@ -67,7 +67,7 @@ for _name in _SAME:
 @lowers("CUSTOM:Mfcc")
 def mfcc(spectrogram: Operand, sample_rate: Operand, *, operator: Operator) -> Tensor:
     """LiteRT reads the frequency limits as integers."""
-    attrs = {name: int(x) for name, x in _attributes("Mfcc", operator).items()}
+    attrs: dict[str, Any] = {name: int(x) for name, x in _attributes("Mfcc", operator).items()}
     return tensorflow_op("Mfcc", spectrogram, ops.reshape(sample_rate.tensor, ()), **attrs)
 
 
@@ -75,7 +75,7 @@ def _parse(op: str, inputs: tuple[Operand, ...], operator: Operator, dense: int)
     """The options are a Flex op's, or else a map that has no shapes."""
     outputs = [Operand(info) for info in operator.outputs]
     sparse = (len(outputs) - dense) // 3
-    attrs = {
+    attrs: dict[str, Any] = {
         "Nsparse": sparse,
         "Ndense": dense,
         "sparse_types": tuple(x.dtype for x in outputs[sparse : 2 * sparse]),

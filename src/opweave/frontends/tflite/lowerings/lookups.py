@@ -59,9 +59,13 @@ def skip_gram(
 ) -> Tensor:
     if x.dtype != dtypes.string or ngram_size < 1:
         raise FormatError(f"The op cannot make {ngram_size}-grams of {x.tensor.type}.")
-    options = {"size": ngram_size, "skips": max_skip_size, "shorter": include_all_ngrams}
     return ops.host_call(
-        grams.skip_grams, [ops.reshape(x.tensor, [-1])[0]], [(dtypes.string, [None])], **options
+        grams.skip_grams,
+        [ops.reshape(x.tensor, [-1])[0]],
+        [(dtypes.string, [None])],
+        size=ngram_size,
+        skips=max_skip_size,
+        shorter=include_all_ngrams,
     )[0]
 
 

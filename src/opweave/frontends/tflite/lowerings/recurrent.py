@@ -98,8 +98,10 @@ def bidirectional_lstm(
     x: Operand, *rest: Any, operator: Operator, time_major: bool, merge_outputs: bool
 ) -> Any:
     """A second input with weights goes both ways. Without them it is the backward input."""
-    second, *second_weights = (*rest[38:], *[None] * 9)[:9]
-    x, second = (each and each.holding(swapped(each.tensor, time_major)) for each in (x, second))
+    optional: list[Any] = [*rest[38:], *[None] * 9]
+    second, *second_weights = optional[:9]
+    x = x.holding(swapped(x.tensor, time_major))
+    second = second and second.holding(swapped(second.tensor, time_major))
     halves = []
     for backward in (False, True):
         own, state = rest[17 * backward :], rest[34 + 2 * backward :][:2]

@@ -61,7 +61,8 @@ def bidirectional_rnn(
     x: Operand, *rest: Any, time_major: bool, merge_outputs: bool, **options: Any
 ) -> Any:
     """A second input with weights goes both ways. Without them it is the backward input."""
-    second, *second_weights = (*rest[8:], None, None, None)[:3]
+    optional: list[Any] = [*rest[8:], None, None, None]
+    second, *second_weights = optional[:3]
     halves = []
     for backward, weights in enumerate(second_weights):
         source = second if backward and second and not weights else x

@@ -65,7 +65,8 @@ def normalize_with_map(x: Array, *, form: Any) -> tuple[Array, Array]:
 
 def _offset_map(text: str, form: Any) -> bytes:
     """As in ICU, an offset inside what has changed maps to the end of that."""
-    sources, start = [], 0
+    sources: list[int] = []
+    start = 0
     for segment in _segments(text, form):
         normal, end = unicodedata.normalize(form, segment), start + len(encode(segment))
         sources += (
@@ -80,10 +81,7 @@ def _segments(text: str, form: Any) -> Iterator[str]:
     normal, start = functools.partial(unicodedata.normalize, form), 0
     for position in range(1, len(text)):
         if not text[position].isascii():
-            first, segment = (
-                unicodedata.normalize(f"{form[:-1]}D", text[position])[0],
-                text[start:position],
-            )
+            first, segment = _decomposed(text[position], form)[0], text[start:position]
             if unicodedata.combining(first):
                 if _takes_marks(text[position - 1], form):
                     continue
@@ -94,10 +92,14 @@ def _segments(text: str, form: Any) -> Iterator[str]:
     yield text[start:]
 
 
+def _decomposed(character: str, form: str) -> str:
+    return unicodedata.normalize("NFKD" if "K" in form else "NFD", character)
+
+
 @functools.lru_cache(maxsize=4096)
 def _takes_marks(character: str, form: Any) -> bool:
     """Tell whether a combining mark after a character could change or move past a part of it."""
-    last = unicodedata.normalize(f"{form[:-1]}D", character)[-1]
+    last = _decomposed(character, form)[-1]
     return unicodedata.combining(last) > 1 or (form[-1] == "C" and last in _composing())
 
 

@@ -55,7 +55,8 @@ class _Vocabulary:
             if word.isascii()
             else [0, *accumulate(map(len, _CHARACTER.findall(word)))]
         )
-        pieces, offsets, first, count = [], [], 0, len(bounds) - 1
+        offsets: list[int] = []
+        pieces, first, count = [], 0, len(bounds) - 1
         while first < count:
             start, prefix = bounds[first], rules.suffix if first else b""
             for last in range(min(first + self._reach, count), first, -1):
