@@ -16,7 +16,7 @@ ROOT = Path(__file__).parent.parent
 made = SimpleNamespace(**runpy.run_path(str(ROOT / "scripts/fixtures/make_stored_fixtures.py")))
 
 
-@pytest.fixture(params=sorted(made.STORED.iterdir()), ids=lambda path: path.name)
+@pytest.fixture(params=sorted(made.STORED.glob("format-*")), ids=lambda path: path.name)
 def stored(request, tmp_path):
     return shutil.copytree(request.param, tmp_path.resolve() / "stored")
 

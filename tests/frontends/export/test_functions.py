@@ -6,6 +6,7 @@ import opweave as ow
 from opweave.core.primitive import Primitive
 from opweave.frontends.tensorflow.export import traced  # noqa: F401
 from opweave.frontends.tensorflow.export.emitter import RULES
+from opweave.primitives.composite import Composite
 from opweave.primitives.gradients import CustomGradient, StopGradient
 
 VECTOR = ow.TensorSpec(ow.float32, [None])
@@ -38,8 +39,8 @@ def test_every_primitive_has_a_rule():
         subclasses = [each for each in kind.__subclasses__() if each.__module__.startswith(homes)]
         return {leaf for each in subclasses for leaf in leaves(each)} or {kind}
 
-    # Only a trace that is being differentiated holds these two.
-    assert leaves(Primitive) - RULES.keys() == {StopGradient, CustomGradient}
+    # Only a trace that is being differentiated or compiled holds these.
+    assert leaves(Primitive) - RULES.keys() == {StopGradient, CustomGradient, Composite}
 
 
 @pytest.mark.parametrize("name", ["model", "graph.pb", "graph.pbtxt"])
