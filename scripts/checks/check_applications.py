@@ -112,6 +112,7 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory() as scratch:
         folder = args.keep or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
         if args.kernels:
             results = [check_kernels(name, folder) for name in ("MobileNetV2", "ResNet50")]
         else:

@@ -21,6 +21,7 @@ _IGNORABLE = (
     *((0xFE00, 0xFE0F), (0xFEFF, 0xFEFF), (0xFFA0, 0xFFA0), (0xFFF0, 0xFFF8)),
     *((0x1BCA0, 0x1BCA3), (0x1D173, 0x1D17A), (0xE0000, 0xE0FFF)),
 )
+_HANGUL_VOWELS, _HANGUL_FINALS = range(0x1161, 0x1176), range(0x11A8, 0x11C3)
 
 
 def normalize(x: Array, *, form: Any) -> Array:
@@ -98,16 +99,28 @@ def _decomposed(character: str, form: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _takes_marks(character: str, form: Any) -> bool:
-    """Tell whether a combining mark after a character could change or move past a part of it."""
-    last = _decomposed(character, form)[-1]
-    return unicodedata.combining(last) > 1 or (form[-1] == "C" and last in _composing())
+    """Tell whether ICU sees no boundary between a character and a combining mark after it."""
+    parts, normal = _decomposed(character, form), unicodedata.normalize(form, character)
+    may_reorder = unicodedata.combining(parts[-1]) > 1
+    if form[-1] == "D":
+        return may_reorder
+    if all(map(unicodedata.combining, parts)) or (may_reorder and normal != character):
+        return True
+    if len(parts) == 1 and parts in _second_parts():
+        return True
+    return any(unicodedata.normalize(form, normal + x) != normal + x for x in _second_parts())
 
 
 @functools.cache
-def _composing() -> frozenset[str]:
-    """The characters with which a canonical composition starts. All lie below U+12000."""
-    parts = map(unicodedata.decomposition, map(chr, range(0x12000)))
-    return frozenset(chr(int(p.split()[0], 16)) for p in parts if " " in p and p[0] != "<")
+def _second_parts() -> frozenset[str]:
+    """The characters that compose with the one before them. All lie below U+12000."""
+    pairs = ((x, unicodedata.decomposition(x).split()) for x in map(chr, range(0x12000)))
+    codes = (
+        int(parts[1], 16)
+        for whole, parts in pairs
+        if len(parts) == 2 and parts[0][0] != "<" and unicodedata.is_normalized("NFC", whole)
+    )
+    return frozenset(map(chr, (*codes, *_HANGUL_VOWELS, *_HANGUL_FINALS)))
 
 
 def find_sources(maps: Array, offsets: Array, splits: Array) -> Array:
