@@ -1,5 +1,6 @@
 """The native scanners either decline a block, or read it as Python's csv and json modules do."""
 
+import contextlib
 import csv
 import io
 import json
@@ -10,14 +11,16 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import opweave as ow
 from opweave.runtime.compiler import compile_object
 from opweave.runtime.machine import Machine
 from opweave.sql.columns import until_fault
 from opweave.sql.readers import blocks, csv_input
+from opweave.sql.readers.blocks import Blocks
 from opweave.sql.readers.csv_dialect import Dialect
 from opweave.sql.readers.scanning import code
 from opweave.sql.readers.scanning.fields import of_csv, of_json
-from opweave.sql.request import CsvInput, JsonInput, JsonOutput, SelectError
+from opweave.sql.request import MAX_RECORD_BYTES, CsvInput, JsonInput, JsonOutput, SelectError
 
 WORDS = ["", "a", "São", "12", "x" * 70, " ", "a,b", '"', 'say "no"', "two\nlines", '""', ","]
 VALUES = [0, -7, 2.5, -1e-7, 1e22, "", "é", "y" * 40, "a}, {b", True, False, None]
@@ -110,9 +113,12 @@ def test_only_utf8_is_taken():
 def test_numbers_are_converted_exactly_or_declined():
     rng = random.Random(5)
     for _ in range(3000):
-        text = "".join(rng.choices("0123456789", k=rng.randrange(1, 21)))
+        text = "".join(rng.choices("0123456789", k=rng.randrange(1, rng.choice([8, 21]))))
         text = rng.choice(["", "-"]) + damaged(rng, text, ["", "", ".", ".", "..", *"/:e -é"])
-        fields = scan(rng.choice(["{},9", '"{}",9']).format(text)).fields
+        rows = ["-7,9"] * rng.choice([1, 8, 11])  # Whole groups of rows are converted together.
+        row = rng.randrange(len(rows))
+        rows[row] = rng.choice(["{},9", '"{}",9']).format(text)
+        fields = scan("\n".join(rows)).fields
         for kind, form, convert in [
             ("int64", r"-?\d+", int),
             ("double", r"-?(\d+\.?\d*|\.\d+)", float),
@@ -121,7 +127,18 @@ def test_numbers_are_converted_exactly_or_declined():
             if found is None:
                 assert not is_plain or len(text) > 15, text
             else:
-                assert is_plain and repr(found[0].as_py()) == repr(convert(text)), text
+                assert is_plain and repr(found[row].as_py()) == repr(convert(text)), text
+                assert found.to_pylist().count(-7) >= len(rows) - 1
+
+
+@pytest.mark.parametrize(("extra", "ending"), [(0, b"\n"), (1, b"\n"), (1, b""), (1, b"\n{}")])
+def test_a_long_block_of_json_still_limits_each_line(monkeypatch, extra, ending):
+    monkeypatch.setattr(Blocks, "lengthen", lambda text: setattr(text, "_scale", 4))
+    line = b'{"a":"%b"}' % (b"x" * (MAX_RECORD_BYTES - 8 + extra))
+    file = io.BytesIO(b'{"a":"y"}\n' * 200_000 + line + ending)
+    with pytest.raises(ow.OpweaveError, match="longer than") if extra else contextlib.nullcontext():
+        table = ow.select("SELECT COUNT(s.a) FROM S3Object s", file, format="jsonl").read_all()
+        assert table[0][0].as_py() == 200_001
 
 
 def test_searches_match_python_s():

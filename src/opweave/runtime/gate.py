@@ -32,6 +32,9 @@ _new_builtin = ctypes.PYFUNCTYPE(_OBJECT, _POINTER, _OBJECT, _POINTER)(
 _open_capsule = ctypes.PYFUNCTYPE(_POINTER, _OBJECT, _POINTER)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+_new_bytearray = ctypes.PYFUNCTYPE(_OBJECT, _POINTER, ctypes.c_ssize_t)(
+    ("PyByteArray_FromStringAndSize", ctypes.pythonapi)
+)
 # By their code. There is one, unless a compiled model brings another release's.
 _gates: dict[bytes, "Gate"] = {}
 
@@ -137,6 +140,12 @@ def addresses(*arrays: np.ndarray) -> np.ndarray:
     """Return the table through which a region finds its weights."""
     fields = object.__basicsize__ + _DATA_OFFSET
     return np.array([_word(id(array) + fields).value for array in arrays], np.uintp)
+
+
+def uninitialised_bytes(size: int) -> bytearray:
+    """Return room to read into. `bytearray(size)` would clear it first, and hold the GIL."""
+    room: bytearray = _new_bytearray(None, size)
+    return room
 
 
 def _word(address: int) -> ctypes.c_uint64:

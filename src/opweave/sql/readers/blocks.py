@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from opweave.runtime import pool
+from opweave.runtime.gate import uninitialised_bytes
 from opweave.sql.readers.stability import FileState
 from opweave.sql.request import MAX_RECORD_BYTES, ScanRange, SelectError
 
@@ -73,12 +75,9 @@ class ByteSource:
 
 
 class Blocks:
-    """The text of a source. `offset` is that of the next byte that it will give.
+    """The text of a source. `offset` is that of the next byte that it will give."""
 
-    A block holds up to `scale` of the longest records. Above 1, its parser must check their length.
-    """
-
-    scale = 1
+    _scale = 1  # How many of the longest records a block can hold.
 
     def __init__(self, source: ByteSource) -> None:
         self.source, self.offset, self.ended = source, 0, False
@@ -90,9 +89,15 @@ class Blocks:
         start = self.read(len(codecs.BOM_UTF8))
         self.unread(start.removeprefix(codecs.BOM_UTF8))
 
+    def lengthen(self) -> None:
+        """Allow blocks longer than a record. Their `cut` or parser must check each one's length."""
+        # Python's work for a block is as much as scanning half a megabyte. Each thread gets eight.
+        share = (self.source.size or 0) // (8 * pool.size() * MAX_RECORD_BYTES)
+        self._scale = min(max(share, 1), 4)
+
     def read(self, size: int) -> bytearray:
         """Return `size` bytes, or fewer if the text ends."""
-        block = bytearray(size + _SPARE_BYTES)
+        block = uninitialised_bytes(size + _SPARE_BYTES)
         del block[size:]
         filled = min(size, len(self._pending))
         block[:filled], self._pending = self._pending[:filled], self._pending[filled:]
@@ -140,11 +145,12 @@ class Blocks:
 
     def records(self, delimiter: bytes, cut: Callable[[bytearray], int]) -> Iterator[bytearray]:
         """Yield blocks. `cut` gives the length of the whole records at the start of some text."""
-        size, most = _FIRST_BLOCK, self.scale * (MAX_RECORD_BYTES + len(delimiter))
+        longest = MAX_RECORD_BYTES + len(delimiter)
+        size, most = _FIRST_BLOCK, self._scale * longest
         while block := self.read(size):
-            end = len(block) if self.ended else cut(block)
-            if not end and size == most:
-                raise too_long(f"The record at byte {self.offset - size}")
+            end = len(block) if self.ended and len(block) < longest else cut(block)
+            if not end and len(block) >= longest:
+                raise too_long(f"The record at byte {self.offset - len(block)}")
             self.unread(block[end:])
             del block[end:]
             size = min(4 * size, most)

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from opweave.dtypes import Array
 from opweave.errors import suggest
-from opweave.runtime import pool
 from opweave.sql import columns, values
 from opweave.sql.columns import Batch, Column, Piece
 from opweave.sql.evaluation import like
@@ -18,7 +17,7 @@ from opweave.sql.readers.blocks import Blocks, ByteSource
 from opweave.sql.readers.csv_dialect import Dialect
 from opweave.sql.readers.csv_layout import Layout, find_layout
 from opweave.sql.readers.scanning.fields import Records, of_csv
-from opweave.sql.request import MAX_RECORD_BYTES, CsvInput, SelectError
+from opweave.sql.request import CsvInput, SelectError
 from opweave.sql.syntax import Call, Key, Literal, Node, Path, Steps
 from opweave.sql.values import MISSING, Field
 
@@ -45,8 +44,7 @@ def read(source: ByteSource, settings: CsvInput, plan: QueryPlan) -> Iterator[Pi
     names = names if settings.file_header_info == "USE" else []
     table = _Table(layout, names, plan, is_lenient=source.person is not None)
     if dialect.is_plain and not plan.calls_models:
-        # Python's work for a block is as much as scanning half a megabyte. Each thread gets eight.
-        text.scale = min(max((source.size or 0) // (8 * pool.size() * MAX_RECORD_BYTES), 1), 4)
+        text.lengthen()
     found = text.in_range(dialect.delimiter, dialect.cut)
     return (functools.partial(table.parse, block, source.size or 0) for block in found)
 

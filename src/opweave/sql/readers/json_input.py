@@ -13,7 +13,6 @@ import pyarrow.json
 
 from opweave import operations as ops
 from opweave.core.tensor import Tensor
-from opweave.dtypes import Array
 from opweave.sql import columns, values
 from opweave.sql.columns import Batch, Piece
 from opweave.sql.evaluation.analysis import Need, QueryPlan
@@ -23,6 +22,7 @@ from opweave.sql.readers.blocks import Blocks, ByteSource
 from opweave.sql.readers.json_document import Document
 from opweave.sql.readers.json_values import decode_value, skip_space
 from opweave.sql.readers.scanning.fields import Fields, of_json
+from opweave.sql.readers.scanning.function import NO_BYTE
 from opweave.sql.request import MAX_RECORD_BYTES, JsonInput
 from opweave.sql.syntax import Key
 
@@ -33,7 +33,6 @@ _PLAIN_KEY = re.compile(r"[\w -]{1,64}", re.ASCII)
 _STARTS = dict.fromkeys((pa.int64(), pa.float64()), b"-0123456789")
 _STARTS |= {pa.bool_(): b"tf", pa.string(): b'"'}
 _PADDING = 66
-_PADDED_BYTES = MAX_RECORD_BYTES + 1 + _PADDING
 
 # The number of rows, and an array for each key.
 _Columns = tuple[int, list[pa.Array]]
@@ -43,8 +42,18 @@ def read(source: ByteSource, settings: JsonInput, plan: QueryPlan) -> Iterator[P
     text = Blocks(source)
     if settings.type == "DOCUMENT":
         return Document(text).pieces(plan.expansion)
-    found = text.in_range(b"\n", lambda block: block.rfind(b"\n") + 1)
+    if not plan.calls_models:
+        text.lengthen()
+    found = text.in_range(b"\n", _whole_lines)
     return (functools.partial(_parse_lines, block, plan, source.is_large) for block in found)
+
+
+def _whole_lines(block: bytearray) -> int:
+    """Return the length of the lines before the first that is unfinished or too long."""
+    end = 0
+    while (last := block.rfind(b"\n", end, end + MAX_RECORD_BYTES + 1)) >= 0:
+        end = last + 1
+    return end
 
 
 def _lines(block: bytearray) -> Iterator[Any]:
@@ -93,20 +102,23 @@ def _by_scanner(block: bytearray, fields: dict[Any, pa.Field]) -> _Columns | Non
     for key, field in fields.items():
         if values.find_name(key, keys) != field.name:
             return None
-        starts = scanned.first_bytes(number := keys.index(field.name))
-        valid = starts != ord("n")
-        if starts.tobytes().translate(None, _STARTS[field.type] + b"n"):
+        if (array := _typed(scanned, keys.index(field.name), field.type)) is None:
             return None
-        arrays.append(_typed(scanned, number, field.type, None if valid.all() else valid))
+        arrays.append(array)
     return len(scanned.firsts), arrays
 
 
-def _typed(scanned: Fields, number: int, kind: pa.DataType, valid: Array | None) -> pa.Array:
-    """Raise `ArrowInvalid` if a valid field is not of this kind."""
-    is_number = valid is None and kind in (pa.int64(), pa.float64())
-    if is_number and (numbers := scanned.numbers(number, kind)) is not None:
+def _typed(scanned: Fields, number: int, kind: pa.DataType) -> pa.Array | None:
+    """Return None or raise `ArrowInvalid` if a value is neither null nor of this kind."""
+    as_written = scanned._replace(trimmed=(NO_BYTE,) * 3)  # A number in quotes is no number.
+    is_number = kind in (pa.int64(), pa.float64())
+    if is_number and (numbers := as_written.numbers(number, kind)) is not None:
         return numbers
-    texts = scanned.texts(number, valid)
+    starts = scanned.first_bytes(number)
+    if starts.tobytes().translate(None, _STARTS[kind] + b"n"):
+        return None
+    valid = starts != ord("n")
+    texts = scanned.texts(number, None if valid.all() else valid)
     texts.slice(0, 16).cast(kind)  # A failing cast is slow, since it goes on to the end.
     return texts.cast(kind)
 
@@ -161,8 +173,7 @@ def _has_other_spellings(block: bytearray, names: tuple[str, ...], is_large: boo
         return False
     if b"\\" in block and _ESCAPED_LETTER.search(block):
         return True
-    # Padding lets the longest name be tried at every offset, and gives every block one size.
-    data = np.zeros(_PADDED_BYTES if is_large else len(block) + _PADDING, np.uint8)
+    data = np.zeros(len(block) + _PADDING, np.uint8)  # The longest name is tried at every offset.
     data[: len(block)] = block
     return bool(_spelling_kernel(names)([data], is_large))
 

@@ -6,7 +6,14 @@ from typing import NamedTuple
 
 from opweave.backends.cpu.builder import Module
 from opweave.runtime.code import load
-from opweave.sql.readers.scanning import csv_code, field_code, json_code, parquet_code, utf8_code
+from opweave.sql.readers.scanning import (
+    csv_code,
+    field_code,
+    json_code,
+    number_code,
+    parquet_code,
+    utf8_code,
+)
 from opweave.sql.readers.scanning.function import Function
 
 
@@ -25,7 +32,7 @@ class Scanners(NamedTuple):
 
 _WRITERS = (
     *(utf8_code.is_utf8, csv_code.mark_csv, csv_code.list_rows, json_code.mark_json),
-    *(field_code.copy, field_code.integers, field_code.floats),
+    *(field_code.copy, number_code.integers, number_code.floats),
     *(field_code.anchored, field_code.contains, parquet_code.look_up),
 )
 

@@ -11,8 +11,8 @@ from opweave.dtypes import Array
 from opweave.sql.columns import FIELD, bits, from_numpy
 from opweave.sql.readers.csv_dialect import Dialect
 from opweave.sql.readers.scanning.code import scanners
-from opweave.sql.readers.scanning.field_code import MAX_DIGITS
 from opweave.sql.readers.scanning.function import NO_BYTE, PADDING, SHORT, STRIDE
+from opweave.sql.readers.scanning.number_code import MAX_DIGITS
 from opweave.sql.request import MAX_RECORD_BYTES
 
 _MEMBER = re.compile(
@@ -49,6 +49,8 @@ class Fields(NamedTuple):
 
     def numbers(self, number: int, kind: pa.DataType) -> pa.Array | None:
         """Return int64 or float64, unless a field is anything but a short, plain number."""
+        if self.trimmed[0] in b"-.0123456789":  # A quoted field could pass for a number.
+            return None
         if kind == pa.int64():
             results = _room(len(self.firsts), np.int64)
             is_done = scanners().integers(*self._column(number), results)
@@ -109,11 +111,10 @@ def of_csv(block: bytearray, dialect: Dialect) -> Records | None:
         return None
     if delimiter == b"\n" and block.endswith(b"\r"):  # The LF that is added would swallow it.
         return None
-    has_returns = delimiter == b"\r\n" or (delimiter == b"\n" and b"\r" in block)
-    carriage = ord("\r") if has_returns else NO_BYTE
+    carriage = ord("\r") if delimiter in (b"\n", b"\r\n") else NO_BYTE
     quote, separator = ord(dialect.quote) if dialect.quote else NO_BYTE, ord(dialect.separator)
     trimmed = quote, carriage, ord(" ") if dialect.trims else NO_BYTE
-    text, end = _padded(block, delimiter)
+    text, end = _padded(block, delimiter, b"\0")
     marks, lasts, found = _room(len(text)), _room(len(text)), np.zeros(2, np.int32)
     records = scanners().is_utf8(text, end) and scanners().mark_csv(
         text, end, marks, lasts, found, separator, delimiter[-1], *trimmed
@@ -145,10 +146,7 @@ def of_json(block: bytearray) -> tuple[Fields, list[str]] | None:
     if lengths.max() > STRIDE:
         return None
     table = np.array([*joints, bytes(end[0])], f"S{STRIDE}")
-    # A copy is padded, since the block may yet go to another reader.
-    text = _room(len(block) + 1 + PADDING, np.uint8)
-    size = len(block) + (not block.endswith(b"\n"))
-    text[: len(block)], text[size - 1], text[size:] = np.frombuffer(block, np.uint8), ord("\n"), 0
+    text, size = _padded(block, b"\n", b" ")  # Spaces change nothing for another reader.
     marks = _room(len(text))
     found = scanners().is_utf8(text, size) and scanners().mark_json(
         text, size, marks, table, lengths, len(keys)
@@ -160,9 +158,9 @@ def of_json(block: bytearray) -> tuple[Fields, list[str]] | None:
     return fields, [key.decode() for key in keys]
 
 
-def _padded(block: bytearray, delimiter: bytes) -> tuple[Array, int]:
+def _padded(block: bytearray, delimiter: bytes, filler: bytes) -> tuple[Array, int]:
     """End the last record and pad the block, in place. Return it, and its size without padding."""
-    block += (b"" if block.endswith(delimiter) else delimiter) + bytes(PADDING)
+    block += (b"" if block.endswith(delimiter) else delimiter) + filler * PADDING
     return np.frombuffer(block, np.uint8), len(block) - PADDING
 
 

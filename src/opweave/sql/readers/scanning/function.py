@@ -1,6 +1,6 @@
 """What the scanners' functions are written with.
 
-Each reads a text that ends a record and is followed by `PADDING` zeros. A field is given by two
+Each reads a text that ends a record and is followed by `PADDING` bytes. A field is given by two
 *marks*: the offsets of the bytes just before and just after it. A function returns 0 to decline.
 """
 

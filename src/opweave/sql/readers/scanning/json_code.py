@@ -6,7 +6,7 @@ import operator
 from opweave import dtypes
 from opweave.backends.cpu.builder import Mutable
 from opweave.backends.cpu.vectors import Vec
-from opweave.sql.readers.scanning.function import SHORT, STRIDE, Function
+from opweave.sql.readers.scanning.function import LINE_FEED, SHORT, STRIDE, Function
 
 
 def mark_json(f: Function) -> None:
@@ -26,6 +26,8 @@ def mark_json(f: Function) -> None:
 
     with b.forever() as leave_unless:
         leave_unless(offset.get() < size)
+        # A line that passes ends here. Known early, it lets the processor overlap several lines.
+        following = _next_line(f, offset.get())
         for number in f.each(values):
             pass_joint(number)
             f.store(marks, count.get(), offset.get() - 1)
@@ -39,7 +41,17 @@ def mark_json(f: Function) -> None:
             f.store(marks, count.get() + 1, offset.get())
             count.set(count.get() + 2)
         pass_joint(values)
+        offset.set(following)
     b.leave(count.get())
+
+
+def _next_line(f: Function, start: Vec) -> Vec:
+    at = f.variable(start)
+    with f.b.forever() as leave_unless:
+        feeds = f.load(f.text, at.get(), STRIDE).equals(LINE_FEED).bits()
+        at.set(at.get() + feeds.trailing_zeros())
+        leave_unless(feeds.equals(0))
+    return at.get() + 1
 
 
 def _pass_string(f: Function, offset: Mutable) -> None:
@@ -65,25 +77,27 @@ def _pass_word(f: Function, offset: Mutable) -> None:
 
 
 def _pass_number(f: Function, offset: Mutable) -> None:
-    """After more digits than are looked at, the next joint will not match."""
+    """After more bytes than are looked at, the next joint will not match."""
+    start = offset.get()
+    others = f.variable((f.load(f.text, start, SHORT) - ord("0") > 9).bits())
 
-    def skip(*choices: str) -> Vec:
-        byte = f.byte(offset.get())
-        found = functools.reduce(operator.or_, (byte.equals(ord(each)) for each in choices))
-        offset.set(offset.get() + found.cast(dtypes.int64))
+    def pass_digits(first: Vec) -> Vec:
+        """Move to the first byte from `first` on that is no digit, and return the step."""
+        offset.set(start + others.get().trailing_zeros())
+        f.decline_unless(offset.get() > first)
+        return offset.get() - first
+
+    def skip(at: Vec, *choices: str) -> Vec:
+        found = functools.reduce(operator.or_, (f.byte(at).equals(ord(x)) for x in choices))
+        others.set(others.get() & others.get() - found.cast(dtypes.uint32))
         return found
 
-    def pass_digits() -> Vec:
-        count = (f.load(f.text, offset.get(), SHORT) - ord("0") > 9).bits().trailing_zeros()
-        f.decline_unless(count > 0)
-        offset.set(offset.get() + count)
-        return count
-
-    skip("-")
-    first = f.byte(offset.get())
-    f.decline_unless(pass_digits().equals(1) | first.differs(ord("0")))
-    with f.b.when(skip(".")):
-        pass_digits()
-    with f.b.when(skip("e", "E")):
-        skip("+", "-")
-        pass_digits()
+    first = start + skip(start, "-").cast(dtypes.int64)
+    f.decline_unless(pass_digits(first).equals(1) | f.byte(first).differs(ord("0")))
+    with f.b.when(f.byte(offset.get()).equals(ord("."))):
+        others.set(others.get() & others.get() - 1)
+        pass_digits(offset.get() + 1)
+    with f.b.when((f.byte(offset.get()) | 0x20).equals(ord("e"))):
+        others.set(others.get() & others.get() - 1)
+        after = offset.get() + 1
+        pass_digits(after + skip(after, "+", "-").cast(dtypes.int64))
