@@ -25,6 +25,9 @@ from opweave.primitives.elementwise import ADD
 _MAX_REPEATED_EPILOGUE = 8
 _WIDE_LINE = 24
 _MANY_THREADS = 64
+# What a vector of weights adds to its multiply-add if it comes from the second cache. It was found
+# on Zen 5 with one row by 128 by 512, an LSTM's step, which two threads then run 1.3 times as fast.
+_FIRST_CACHE_BYTES, _SECOND_CACHE_HALF_CYCLES = 32 << 10, 3
 
 
 def row_limit(space: Shape) -> int:
@@ -77,7 +80,9 @@ class ProductKernel(Kernel):
         self.domain, self.ordered_axes = result.shape, len(self._lines) if self._block == 1 else 0
         self.flops = 2 * result.size * depth * self._product.group
         self.cycles = result.size * (depth + 2 * self.cycles_per_vector) // (2 * self._lanes)
-        self.cycles += self._weights.type.size // (2 * self._lanes)  # With few rows, they dominate.
+        # With few rows, loading the weights dominates.
+        half_cycles = 1 if weight_bytes <= _FIRST_CACHE_BYTES else _SECOND_CACHE_HALF_CYCLES
+        self.cycles += self._weights.type.size * half_cycles // (2 * self._lanes)
 
     def emit(self, f: Frame, begin: Dim, end: Dim) -> None:
         b, panels, parts = f.b, self._panels, self.least_units
