@@ -56,7 +56,7 @@ def to_array(obj: Any) -> Array:
 
 
 def _to_strings(array: Array) -> Array:
-    if all(type(item) is bytes for item in array.flat):
+    if {*map(type, array.ravel().tolist())} <= {bytes}:
         return array
     strings = np.empty(array.size, object)
     for index, item in enumerate(array.flat):

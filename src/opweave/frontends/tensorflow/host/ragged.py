@@ -56,10 +56,13 @@ def dense_sources(asked: Array, *partitions: Array, total: int, by_splits: bool)
         if sizes[-1] != total or not all(map(is_sorted, ids)):
             raise OpweaveError(f"The row ids are not in order, or not those of {total} values.")
         nested = [*map(count_rows, ids, sizes)]
-    shape = np.where(asked < 0, _bounds(nested), asked)
+    shape = np.where(asked < 0, bounds := _bounds(nested), asked)
     axes = _coordinates(nested)
-    inside = np.logical_and.reduce([axis < size for axis, size in zip(axes, shape, strict=True)])
     sources = np.full(shape, total)
+    if (shape >= bounds).all():
+        sources[tuple(axes)] = np.arange(len(axes[0]))
+        return sources
+    inside = np.logical_and.reduce([axis < size for axis, size in zip(axes, shape, strict=True)])
     sources[tuple(axis[inside] for axis in axes)] = np.flatnonzero(inside)
     return sources
 
@@ -85,9 +88,11 @@ def ranges(starts: Array, limits: Array, deltas: Array) -> tuple[Array, Array]:
     if not counts.sum(dtype=float) < 2**40:
         raise OpweaveError("The ranges are too long; the limit is 2**40 elements.")
     splits, counts = splits_of(counts.astype(np.int64)), counts.astype(np.int64)
-    rows, positions = coordinates_of(counts)
     if starts.dtype.kind == "i":
-        return splits, (starts[rows] + positions * deltas[rows]).astype(starts.dtype)
+        values = (starts - splits[:-1] * deltas).repeat(counts)
+        values += np.arange(len(values)) * (1 if (deltas == 1).all() else deltas.repeat(counts))
+        return splits, values.astype(starts.dtype, copy=False)
+    rows, positions = coordinates_of(counts)
     # TensorFlow adds the step again and again, which rounds otherwise than a product.
     steps = np.where(positions == 0, starts[rows], deltas[rows])
     for start, stop in pairwise(splits.tolist()):

@@ -7,7 +7,7 @@ import numpy as np
 
 from opweave.dtypes import Array
 from opweave.errors import OpweaveError
-from opweave.frontends.tensorflow.host.row_splits import coordinates_of, counts_of, splits_of
+from opweave.frontends.tensorflow.host.row_splits import counts_of, splits_of
 from opweave.frontends.tensorflow.host.strings import lengths, objects, shown
 
 # For each encoding, the bytes in a unit and the code points from which a further unit is needed.
@@ -49,15 +49,14 @@ def decode(x: Array, *, encoding: str, policy: Policy) -> tuple[Array, Array, Ar
     texts = [data.decode(encoding, MARK) for data in x.flat]
     codes = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.int32)
     counts = lengths(texts)
-    rows, splits = coordinates_of(counts)[0], splits_of(counts)
-    is_bad = _is_surrogate(codes)
+    splits, is_bad = splits_of(counts), _is_surrogate(codes)
     if policy.errors == "strict" and is_bad.any():
-        row = rows[is_bad.argmax()]
+        row = splits.searchsorted(is_bad.argmax(), "right") - 1
         raise OpweaveError(f"String {row}, {shown(x.flat[row])}, is not valid {encoding}.")
     unit, steps = ENCODINGS[encoding]
-    sizes = unit * (1 + np.searchsorted(steps, codes, side="right"))
+    sizes = unit * sum((codes >= step for step in steps), np.int8(1))
     starts = splits_of(np.where(is_bad, codes - SURROGATES, sizes))
-    offsets = starts[:-1] - starts[splits[rows]]
+    offsets = starts[:-1] - starts[splits[:-1]].repeat(counts)
     if policy.replaces_controls:
         is_bad |= codes < 0x20
     codes, splits = policy.mend(codes, splits, is_bad)

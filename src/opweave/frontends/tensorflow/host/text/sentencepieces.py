@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from opweave import config, dtypes
+from opweave import dtypes
 from opweave.dtypes import Array, DType
 from opweave.errors import FormatError, OpweaveError
 from opweave.frontends.tensorflow.host.row_splits import counts_of, splits_of
 from opweave.frontends.tensorflow.host.strings import lengths, objects
+from opweave.runtime import pool
 
 # The library starts its threads anew in each call, which so many strings pay for.
 _STRINGS_PER_THREAD = 64
@@ -47,11 +48,7 @@ def _using(model: Array) -> Iterator[Any]:
 
 
 def _threads(count: int) -> int:
-    return (
-        min(config.thread_count(), count // _STRINGS_PER_THREAD)
-        if count >= 2 * _STRINGS_PER_THREAD
-        else 1
-    )
+    return max(min(pool.size(), count // _STRINGS_PER_THREAD), 1)
 
 
 def _encode(

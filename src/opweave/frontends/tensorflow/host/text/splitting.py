@@ -52,15 +52,16 @@ def code_runs(
     counts = counts_of(splits, codes.size)
     is_space = _is_space(np.clip(codes, 0, CODE_POINTS - 1)).astype(bool)
     kinds = scripts_of(codes) if by_script else is_space
-    changes = np.zeros(len(codes) + 1, np.int64)
+    changes = np.zeros(len(codes) + 1, np.int32)
     changes[1:-1] = kinds[1:] != kinds[:-1]
     if keep_whitespace:
         changes[1:-1] |= is_space[1:] != is_space[:-1]
     changes[splits] = 1
     # Whitespace has the script of punctuation, so a token may go on after it.
     kept = np.flatnonzero(keep_whitespace | ~is_space)
-    runs = changes.cumsum().take(kept)
-    inner = np.flatnonzero(np.diff(runs, prepend=0, append=-1))[: len(kept) + 1]
+    runs, is_bound = changes.cumsum(dtype=np.int32).take(kept), np.ones(len(kept) + 1, bool)
+    is_bound[1:-1] = runs[1:] != runs[:-1]
+    inner = np.flatnonzero(is_bound)
     starts, ends = kept.take(inner[:-1]), kept.take(inner[1:] - 1) + 1
     outer = starts.searchsorted(splits)
     origins = splits[:-1].repeat(outer[1:] - outer[:-1]) if len(counts) else 0

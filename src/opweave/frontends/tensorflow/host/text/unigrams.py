@@ -54,9 +54,8 @@ class _Encoder:
                 ]
             strings = [text[:-1] if text[-1:] in b" \t\r\n" else text for text in strings]
         if self._escapes:
-            strings = [
-                text.translate(_TO_SPACES).replace(b" ", b"\xe2\x96\x81") for text in strings
-            ]
+            together = _escaped(b"\xff".join(strings)).split(b"\xff")  # No UTF-8 has that byte.
+            strings = together if len(together) == len(strings) else [*map(_escaped, strings)]
         return strings
 
     def encode(self, strings: list[bytes]) -> tuple[Array, Array]:
@@ -72,6 +71,10 @@ class _Encoder:
         return np.where(
             (found < 0) | (found == self._unknown), self._unknown, found + self._offset
         ), splits
+
+
+def _escaped(text: bytes) -> bytes:
+    return text.translate(_TO_SPACES).replace(b" ", "\u2581".encode())
 
 
 _encoder = functools.lru_cache(maxsize=8)(_Encoder)
