@@ -7,8 +7,6 @@ from collections.abc import Callable
 
 from opweave import config
 
-EXPORTS = ("ow_parallel", "ow_threads", "ow_set_threads")
-
 # On Arm `yield` takes no time at all, whereas `isb` waits about as long as x86's `pause`.
 _SPIN_HINTS = {
     "x86_64": "call void @llvm.x86.sse2.pause()",
