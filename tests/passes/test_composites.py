@@ -81,6 +81,22 @@ def test_a_near_miss_is_left_alone(function):
     assert {"Softmax", "Normalize", "Gelu"}.isdisjoint(steps(function).split())
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        softmax,
+        layer_norm,
+        keras_layer_norm,
+        lambda x: 0.5 * x * ops.erfc(-x * math.sqrt(0.5)),
+        lambda x: softmax(x @ x.mT, -1, -1) @ x,
+    ],
+)
+def test_a_formula_of_weights_alone_is_prepared(function):
+    """A decoder's constant prompt goes through its first layer like this."""
+    weights = ow.Variable(X[::-1])
+    assert steps(lambda x: x + function(+weights)) == "add"
+
+
 def dense(x, weights):
     """As TensorFlow writes it, with the batch and the tokens in one axis."""
     rows = ow.reshape(x, (x.shape[0] * x.shape[1], x.shape[2]))

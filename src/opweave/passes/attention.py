@@ -13,7 +13,7 @@ from opweave.ir import dims
 from opweave.ir.dims import Shape
 from opweave.operations.composites import Attention, Formula, Softmax
 from opweave.passes.matchers import scalar_of
-from opweave.passes.rewrite import absorbing, is_shared, rule
+from opweave.passes.rewrite import absorbing, is_shared, matcher
 from opweave.primitives.elementwise import DIVIDE, MULTIPLY, SELECT, Cast, Elementwise
 from opweave.primitives.linalg import MatMul
 from opweave.primitives.shape import Broadcast, Reshape, Transpose
@@ -22,7 +22,7 @@ from opweave.primitives.shape import Broadcast, Reshape, Transpose
 _MAX_DEPTH, _MAX_MASK_DEPTH = 24, 5
 
 
-@rule(MatMul)
+@matcher(MatMul)
 def match_attention(matmul: MatMul, x: Tensor, y: Tensor) -> Tensor | None:
     if x.dtype.kind != "f":
         return None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from opweave.core.tensor import Call, Tensor, is_concrete, producer
 from opweave.operations.composites import Gelu, Normalize, Softmax
-from opweave.passes.rewrite import is_shared, rule
+from opweave.passes.rewrite import is_shared, matcher, rule
 from opweave.primitives.elementwise import (
     ADD,
     DIVIDE,
@@ -78,7 +78,7 @@ def _unshifted(x: Tensor, axis: int) -> Tensor | None:
     return None
 
 
-@rule(DIVIDE, MULTIPLY)
+@matcher(DIVIDE, MULTIPLY)
 def match_softmax(primitive: Elementwise, x: Tensor, y: Tensor) -> Tensor | None:
     """exp(s - max(s)) / sum(exp(s - max(s))) -> softmax(s)."""
     if (total := _inverse_of(y) if primitive == MULTIPLY else y) is None:
@@ -132,7 +132,7 @@ def _is_twice_the_normal_cdf(y: Tensor, x: Tensor) -> bool:
     return is_scaled and len(tensors) == 1 and tensors[0] is x
 
 
-@rule(MULTIPLY, DIVIDE)
+@matcher(MULTIPLY, DIVIDE)
 def match_gelu(primitive: Elementwise, left: Tensor, right: Tensor) -> Tensor | None:
     """x * (1 + erf(x / sqrt(2))) / 2 -> gelu(x), in any order, and with erfc too."""
     scale, tensors = _split(_factors(primitive, left, right))
@@ -206,7 +206,7 @@ def _normalized(moments: _Moments, scale: Tensor | None) -> Tensor:
     return result if scale is None else MULTIPLY(result, scale)
 
 
-@rule(DIVIDE, MULTIPLY)
+@matcher(DIVIDE, MULTIPLY)
 def match_normalize(primitive: Elementwise, centred: Tensor, y: Tensor) -> Tensor | None:
     """(x - mean) / deviation, or (x - mean) * (scale / deviation) -> normalize(x) * scale."""
     found = (
@@ -217,7 +217,7 @@ def match_normalize(primitive: Elementwise, centred: Tensor, y: Tensor) -> Tenso
     return _normalized(*found) if found and found[0].centred is centred else None
 
 
-@rule(ADD)
+@matcher(ADD)
 def match_shifted_normalize(add: Elementwise, left: Tensor, right: Tensor) -> Tensor | None:
     """x * f + (offset - mean * f), as `tf.nn.batch_normalization` has it, with f as above."""
     match _operands(left, MULTIPLY), _operands(right, SUBTRACT):

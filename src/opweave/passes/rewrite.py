@@ -6,6 +6,7 @@ rule builds is offered to the rules in turn, so each must make progress.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -30,6 +31,19 @@ class Rule:
 
 def rule(*targets: object) -> Callable[[Callable[..., Tensor | None]], Rule]:
     return lambda function: Rule(targets, function)
+
+
+def matcher(*targets: object) -> Callable[[Callable[..., Tensor | None]], Rule]:
+    """Make a rule that finds a composite. It skips one of weights alone, which is expanded."""
+
+    def make(function: Callable[..., Tensor | None]) -> Rule:
+        @functools.wraps(function)
+        def unless_weight_only(primitive: Primitive, *operands: Tensor) -> Tensor | None:
+            return None if all(map(is_weight_only, operands)) else function(primitive, *operands)
+
+        return Rule(targets, unless_weight_only)
+
+    return make
 
 
 def rewrite(graph: Graph, rules: Sequence[Rule], changing: Collection[Value] = ()) -> Graph:
