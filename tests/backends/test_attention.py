@@ -100,6 +100,21 @@ def test_a_huge_score_outweighs_an_added_mask(compare, rows):
     assert is_fused(compare(lambda *xs: [added_mask(*xs)], *calls, tolerance=1e-3))
 
 
+@pytest.mark.parametrize("rows", [2, 20])
+def test_a_mask_after_the_softmax_clears_a_row_without_keys(compare, rows):
+    def attend(q, k, v, before, after):
+        weights = ops.softmax(ops.where(before, q @ k.mT, -np.inf))
+        return [ops.where(after, weights, 0) @ v]
+
+    q, k, v = normal(2, rows, 8), normal(2, 100, 8), normal(2, 100, 8)
+    seen = rng.random((2, rows, 100)) < 0.5
+    seen[0, 1] = seen[1, 0] = False
+    one_more, invalid = seen.copy(), q.copy()
+    one_more[0, 1, 90], invalid[1] = True, np.nan
+    calls = [q, k, v, seen, seen], [q, k, v, seen, one_more], [invalid, k, v, seen, seen]
+    assert is_fused(compare(attend, *calls))
+
+
 @pytest.mark.parametrize("rows", [1, 20])
 def test_masked_blocks_are_not_read(rows):
     q, k, v = normal(1, 1, rows, 8), normal(1, 1, 300, 8), normal(1, 1, 300, 8)

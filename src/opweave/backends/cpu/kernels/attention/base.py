@@ -12,7 +12,7 @@ import numpy as np
 
 from opweave import dtypes
 from opweave.backends.cpu import arithmetic, transcendental
-from opweave.backends.cpu.builder import Builder, Pointer
+from opweave.backends.cpu.builder import Builder, Mutable, Pointer
 from opweave.backends.cpu.kernels import tile
 from opweave.backends.cpu.kernels.base import Kernel, vectors
 from opweave.backends.cpu.kernels.frame import Frame, Index, broadcast_index
@@ -132,8 +132,25 @@ class AttentionKernel(Kernel):
     def _finish(self, f: Frame, index: Index, sums: Pointer, total: Vec) -> None:
         b = f.b
         scale = (b.index(self._length) > 0).select(total.like(1.0) / total, 0.0)
+        fill = self._without_softmax(f, index, total) if self._operation.weight else None
         for at in vectors(b, self._width, self._lanes):
-            f.result([*index, at], b.load(sums, at, changes=True) * scale)
+            result = b.load(sums, at, changes=True) * scale
+            f.result([*index, at], result if fill is None else (total > 0).select(result, fill))
+
+    def _without_softmax(self, f: Frame, index: Index, total: Vec) -> Vec:
+        """The result of a query whose softmax is NaN: 0 if a later mask replaces every weight.
+
+        DeBERTa relies on that for its padding, whose scores are all -inf.
+        """
+        b, (*batch, query) = f.b, index
+        result = Mutable(b, b.constant(0, self._dtype))
+        with b.when(~(total > 0)):
+            for key in b.range(0, self._length):
+                pair = (key, query) if isinstance(self._operation, TiledAttention) else (query, key)
+                extras = [self._fetch(f, x, [*batch, *pair]) for x in self._extras]
+                weight = through(self._operation.weight, b.constant(np.nan, self._dtype), extras)
+                result.set(result.get() + weight)
+        return result.get()
 
 
 def through(formula: Formula, x: Vec, extras: Sequence[Vec]) -> Vec:
