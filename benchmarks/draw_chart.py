@@ -27,7 +27,7 @@ def main():
     sections = read_ratios()
     heights = [len(rows) + 1 for rows in sections.values()]
     figure, plots = plt.subplots(
-        len(sections), figsize=(7, 0.24 * sum(heights)), height_ratios=heights, sharex=True
+        len(sections), figsize=(7, 0.22 * sum(heights) + 2), height_ratios=heights, sharex=True
     )
     for plot, (title, rows) in zip(plots, sections.items(), strict=True):
         names, ratios = zip(*reversed(rows), strict=True)

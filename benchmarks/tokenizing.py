@@ -107,7 +107,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             export(made[name], table, folder)
             ours, theirs = race(folder, batches, clock)
-        print(f"{name:20}{1e3 * ours:12.2f}{1e3 * theirs:15.2f}{ours / theirs:8.2f}", flush=True)
+        print(f"{name:20}{1e3 * ours:12.2f}{1e3 * theirs:15.2f}{theirs / ours:8.2f}", flush=True)
 
 
 if __name__ == "__main__":
