@@ -7,6 +7,8 @@ import pytest
 
 from opweave.core.tensor import Traced
 from opweave.core.variable import Variable
+from opweave.frontends.graph.registry import REGISTRY
+from opweave.models.supplied import USER_SUPPLIED
 
 # Four PJRT devices, on any machine. JAX reads these when it is first imported.
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -43,6 +45,15 @@ def _package_avoids_what_is_for_users():
 def _ctrl_c_works():
     """A shell starts a background job with SIGINT ignored, and child processes inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def _forget_registered_ops():
+    yield
+    for name in USER_SUPPLIED & REGISTRY.keys():
+        if type(REGISTRY[name]).__name__ == "_UserOp":  # A layer may have an op's name.
+            del REGISTRY[name]
+            USER_SUPPLIED.remove(name)
 
 
 @pytest.fixture

@@ -7,15 +7,8 @@ import pytest
 from frontends.graphs import ROOT, call, function, listed, node, placeholder, write
 
 import opweave as ow
-from opweave.frontends.graph.registry import REGISTRY
 
 both_backends = pytest.mark.parametrize("backend", ["numpy", "native"])
-
-
-@pytest.fixture(autouse=True)
-def forget_the_op():
-    yield
-    REGISTRY.pop("Mine", None)
 
 
 def like(x):
