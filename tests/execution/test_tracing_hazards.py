@@ -7,7 +7,6 @@ import pytest
 
 import opweave as ow
 from opweave.execution.tracing import trace_function
-from opweave.frontends.graph.registry import REGISTRY
 from opweave.ir import dims
 from opweave.ir.types import TensorType
 
@@ -79,9 +78,7 @@ def test_long_chains_of_slices_on_an_open_axis(backend):
         assert float(compiled(x)) == wanted.sum() * 2
 
 
-def test_a_loop_whose_sizes_come_from_a_registered_op(request):
-    request.addfinalizer(lambda: REGISTRY.pop("Positives"))
-
+def test_a_loop_whose_sizes_come_from_a_registered_op():
     @ow.register_op("Positives", results=lambda x: ow.TensorSpec(x.dtype, [None]))
     def positives(x):
         return x[x > 0]

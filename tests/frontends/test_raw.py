@@ -5,7 +5,6 @@ import pytest
 
 import opweave as ow
 from opweave.frontends.graph.frames import V1_OPS
-from opweave.frontends.graph.registry import REGISTRY
 
 X = np.float32([[3, 1, 2], [0, 5, 4]])
 
@@ -63,10 +62,7 @@ def test_unnamed_resources_are_apart():
     assert not ow.raw.VarIsInitializedOp(second)
 
 
-def test_a_registered_op_is_there_and_sees_true_sizes(monkeypatch):
-    monkeypatch.setitem(REGISTRY, "Scale", None)
-    monkeypatch.delitem(REGISTRY, "Scale")
-
+def test_a_registered_op_is_there_and_sees_true_sizes():
     @ow.register_op("Scale")
     def scale(x, *, by=2):
         return x * by if x.shape[0] == 3 else x

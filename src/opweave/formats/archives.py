@@ -17,7 +17,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from opweave.errors import FormatError, quoted
-from opweave.formats.files import BZIP2, GZIP, TAR, XZ, ZIP, begins, is_archive, open_file
+from opweave.formats.files import BZIP2, GZIP, HDF5, TAR, XZ, ZIP, begins, is_archive, open_file
 
 # Weights hardly compress, and a graph's text about tenfold. The allowance is for small models
 # whose weights are all zeros.
@@ -31,7 +31,7 @@ _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOF
 # The name to give a file that begins so. Any other is taken for a GraphDef.
 _NAMES = {
     rb".{4}TFL3": "model.tflite",
-    rb"\x89HDF\r\n": "model.h5",
+    HDF5: "model.h5",
     rb"\x08\x01\x12": "saved_model.pb",
 }
 # What to load from an archive, in the order of preference. Model zoos pack several forms of one.

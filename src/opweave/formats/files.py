@@ -20,6 +20,7 @@ from opweave.formats.text import parse_text
 MAX_FILE_BYTES = 2**31
 LFS_START = b"version https://git-lfs"
 
+HDF5 = rb"\x89HDF\r\n"
 ZIP, TAR = rb"PK\x03\x04", rb".{257}ustar"
 GZIP, BZIP2, XZ = rb"\x1f\x8b\x08", rb"BZh[1-9]1AY&SY", rb"\xfd7zXZ\x00"
 
@@ -33,7 +34,7 @@ _META_GRAPH = "a MetaGraph; give it the suffix .meta, and keep its checkpoint be
 _SIGNATURES = {
     rb"\x89OPWEAVE": "machine code; if you trust it, use ow.load_compiled or --compiled",
     rb".{4}TFL3": "a TensorFlow Lite model; give it the suffix .tflite",
-    rb"\x89HDF\r\n": "a Keras HDF5 file; give it the suffix .h5",
+    HDF5: "a Keras HDF5 file; give it the suffix .h5",
     rb"PK\x03\x04.{26}(metadata|config)\.json": "a .keras file; give it that suffix",
     ZIP: "a zip archive; unpack it first",
     GZIP: "a gzip or tar.gz archive; unpack it first",

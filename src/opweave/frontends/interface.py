@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from opweave.errors import OpweaveError
-from opweave.formats.files import is_archive, open_file
+from opweave.formats.files import HDF5, begins, is_archive, open_file
 from opweave.models.definition import DEFAULT_SIGNATURE as DEFAULT_SIGNATURE
 from opweave.models.definition import Definition
 from opweave.models.specs import TensorSpec
@@ -74,7 +74,7 @@ def _is_keras(path: Path) -> bool:
     if path.suffix.lower() in (".h5", ".hdf5", ".keras", ".json"):
         return True
     with suppress(OpweaveError), open_file(path) as (file, _):
-        return file.read(4) == b"\x89HDF"
+        return begins(file.read(8), HDF5)
     return False
 
 

@@ -10,7 +10,6 @@ from formats.support import tflite_calls, tflite_file
 import opweave as ow
 from opweave import cli
 from opweave.formats import protos
-from opweave.frontends.graph.registry import REGISTRY
 
 
 def only(results):
@@ -93,10 +92,7 @@ def test_an_unknown_op_is_named_and_can_be_supplied(tmp_path):
     with pytest.raises(ow.UnsupportedError, match="CUSTOM:Twice, at node 't:1'"):
         ow.load(path)
     ow.register_op("CUSTOM:Twice")(lambda x: x * 2)
-    try:
-        assert only(ow.load(path)({"t:0": [[1.0, 2.0, 3.0]]})).tolist() == [[2, 4, 6]]
-    finally:
-        del REGISTRY["CUSTOM:Twice"]
+    assert only(ow.load(path)({"t:0": [[1.0, 2.0, 3.0]]})).tolist() == [[2, 4, 6]]
 
 
 def command(capsys, *arguments):
