@@ -53,8 +53,9 @@ def _scratch_folder(target: Path) -> Iterator[Path]:
     digest = hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]
     parent = target.with_name(f".opweave-{digest}")
     try:
-        for other in parent.glob("*") if _is_ours(parent) else ():
-            _clear_if_abandoned(other, target)
+        with suppress(FileNotFoundError):  # The last writer may remove it while it is listed.
+            for other in parent.glob("*") if _is_ours(parent) else ():
+                _clear_if_abandoned(other, target)
         folder, lock = _new_locked_folder(parent)
         with lock:
             try:
@@ -94,6 +95,8 @@ def _is_ours(folder: Path) -> bool:
 def _clear_if_abandoned(folder: Path, target: Path) -> None:
     with suppress(OSError), (folder / "lock").open("ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if not os.fstat(lock.fileno()).st_nlink:  # Its writer may hold a new lock by now.
+            return
         # A writer that was killed in the middle of a two-step exchange left the only copy here.
         if (folder / "old").exists() and not target.exists():
             (folder / "old").rename(target)
